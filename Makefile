@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: chat test lint studio bench
+
+chat: .venv/chat
+	@$(BIN)/chatkeep chat $(ARGS)
+
+test: .venv/dev
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+studio: .venv/dev
+	@$(BIN)/chatkeep studio $(ARGS)
+
+bench: .venv/bench
+	$(BIN)/python -m benchmarks.$(or $(NAME),peers) $(ARGS)
+
+# Dependency groups need pip 25.1.
+.venv/ready:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	@touch $@
+
+.venv/chat: pyproject.toml | .venv/ready
+	$(BIN)/python -m pip install --quiet --editable ".[local]"
+	@touch $@
+
+.venv/dev: pyproject.toml | .venv/ready
+	$(BIN)/python -m pip install --quiet --editable ".[local,postgres,studio]" --group dev
+	@touch $@ .venv/chat
+
+.venv/bench: .venv/dev
+	$(BIN)/python -m pip install --quiet --group bench
+	@touch $@

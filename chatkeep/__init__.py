@@ -1,0 +1,49 @@
+"""A persistent conversational agent on LangGraph."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from chatkeep.errors import ChatkeepError, ModelError, StorageError, UsageError
+    from chatkeep.graph.compiled import ChatGraph
+    from chatkeep.graph.create import create_graph
+    from chatkeep.legacy.exporter import export_history
+    from chatkeep.legacy.importer import import_history
+    from chatkeep.legacy.runnable import with_history
+    from chatkeep.memory.api import Memory
+    from chatkeep.nodes.memory_tool import search_memory
+
+__all__ = [
+    "ChatGraph",
+    "ChatkeepError",
+    "Memory",
+    "ModelError",
+    "StorageError",
+    "UsageError",
+    "create_graph",
+    "export_history",
+    "import_history",
+    "search_memory",
+    "with_history",
+]
+
+# Loaded on first use: LangGraph takes a second to import, and `chatkeep --help` needs none of it.
+_HOMES = {
+    "ChatGraph": "graph.compiled",
+    "ChatkeepError": "errors",
+    "Memory": "memory.api",
+    "ModelError": "errors",
+    "StorageError": "errors",
+    "UsageError": "errors",
+    "create_graph": "graph.create",
+    "export_history": "legacy.exporter",
+    "import_history": "legacy.importer",
+    "search_memory": "nodes.memory_tool",
+    "with_history": "legacy.runnable",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'chatkeep' has no attribute {name!r}")
+    return getattr(import_module(f"chatkeep.{_HOMES[name]}"), name)

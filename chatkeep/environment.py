@@ -1,0 +1,20 @@
+"""The CHATKEEP_ variables."""
+
+from platformdirs import user_data_path
+from pydantic import SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Environment(BaseSettings):
+    """What the command and Studio read. Of these, the library reads only CHATKEEP_DB."""
+
+    model_config = SettingsConfigDict(env_prefix="CHATKEEP_", env_ignore_empty=True)
+
+    model: str = "local"
+    base_url: str | None = None
+    api_key: SecretStr | None = None
+    db: str | None = None
+    budget: int | None = None
+
+    def db_or_default(self) -> str:
+        return self.db or str(user_data_path("chatkeep", appauthor=False) / "chat.db")

@@ -1,0 +1,1 @@
+"""The archive: every finished turn, its index, the facts, and forgetting."""

@@ -1,0 +1,106 @@
+"""The full-text index: one row for each term of each passage.
+
+It is a plain table, so both databases share it, a lookup touches only one scope, and the work for
+a query has a bound however long the thread is.
+"""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from chatkeep.checkpoints.database import Database
+from chatkeep.memory.dates import date_terms
+from chatkeep.memory.passages import spans
+from chatkeep.memory.records import Stored, Thread
+from chatkeep.memory.terms import terms
+
+Place: TypeAlias = tuple[int, int]  # A message's address, and a passage's number in it.
+
+_SATURATION, _LENGTH_EFFECT, _USUAL_TERMS = 1.2, 0.4, 20  # BM25's k1 and b, and a fixed mean.
+_SCALE = 50  # Weights are stored as one-byte integers.
+_COUNT_UP_TO = 1000
+_READ_AT_MOST = 1200
+_PROBE_AT_MOST = 1200
+
+
+class Matches(NamedTuple):
+    rarity: float
+    weights: dict[Place, float]
+
+
+def _key(term: str) -> int:
+    return zlib.crc32(term.encode()) - (1 << 31)
+
+
+def add(db: Database, scope: int, rows: Iterable[Stored]) -> int:
+    """Index messages, and return how many passages they have."""
+    postings = []
+    passages = 0
+    for row in rows:
+        for part, (start, end) in enumerate(spans(row.text)):
+            passages += 1
+            postings += [(scope, k, row.address, part, w) for k, w in _weights(row, start, end)]
+    postings.sort()
+    db.insert("chatkeep_postings", postings)
+    return passages
+
+
+def _weights(row: Stored, start: int, end: int) -> Iterator[tuple[int, int]]:
+    words = terms(row.text[start:end])
+    norm = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * len(words) / _USUAL_TERMS)
+    for key, count in Counter(map(_key, [*words, *date_terms(row.day)])).items():
+        yield key, max(1, round(_SCALE * count * (_SATURATION + 1) / (count + norm)))
+
+
+def lookup(db: Database, thread: Thread, wanted: Iterable[str], alone: bool) -> dict[str, Matches]:
+    """Where terms stand in the thread's scope or, if `alone`, in the thread itself.
+
+    The rarest terms are read whole. The commoner ones are only looked for in what those found.
+    """
+    by_key = {_key(term): term for term in wanted}
+    where = "FROM chatkeep_postings WHERE scope = ? AND address BETWEEN ? AND ?"
+    within = (thread.scope, *(thread.span if alone else (0, 1 << 62)))
+    counts = db.rows(
+        f"SELECT (SELECT count(*) FROM (SELECT 1 {where} AND term = wanted.value LIMIT ?) found), "
+        "wanted.value FROM EACH(?) wanted",
+        *within,
+        _COUNT_UP_TO,
+        list(by_key),
+    )
+    counts = sorted((count, key) for count, key in counts if count)
+    if not counts:
+        return {}
+    found = {key: Matches(_rarity(count, thread.passages), {}) for count, key in counts}
+
+    def collect(clause: str, *parameters: object) -> None:
+        for key, address, part, weight in db.rows(
+            f"SELECT term, address, part, weight {where} {clause}", *within, *parameters
+        ):
+            found[key].weights[address, part] = weight / _SCALE
+
+    rare: list[int] = []
+    common: list[int] = []
+    total = 0
+    for count, key in counts:
+        total += count
+        (rare if count < _COUNT_UP_TO and total <= _READ_AT_MOST else common).append(key)
+    if rare:
+        collect("AND term IN LIST(?)", rare)
+    else:
+        collect("AND term = ? ORDER BY address DESC LIMIT ?", common.pop(0), _READ_AT_MOST // 4)
+    if common:
+        leaders: Counter[int] = Counter()
+        for rarity, weights in found.values():
+            for (address, _), weight in weights.items():
+                leaders[address] += round(100 * rarity * weight)
+        probed = [address for address, _ in leaders.most_common(_PROBE_AT_MOST // len(common))]
+        collect("AND term IN LIST(?) AND address IN LIST(?)", common, probed)
+    return {by_key[key]: matches for key, matches in found.items()}
+
+
+def _rarity(count: float, passages: int) -> float:
+    if count >= _COUNT_UP_TO:  # Counting stopped there; the truth lies between it and all.
+        count = math.sqrt(count * max(count, passages))
+    return math.log(1 + (max(passages - count, 0) + 0.5) / (count + 0.5))

@@ -1,0 +1,33 @@
+"""A long message is indexed and recalled in passages."""
+
+from chatkeep.messages import MAX_TEXT_LENGTH
+
+_PASSAGE_BYTES = 600  # In UTF-8, which keeps the tokens about level across scripts.
+_BREAKS = (
+    ("\n\n",),
+    ("\n",),
+    (". ", "。", "! ", "? ", "！", "？"),
+    ("; ", "；", ", ", "，"),
+    (" ",),
+)
+
+
+def spans(text: str) -> list[tuple[int, int]]:
+    """Where each passage starts and ends, cut at the strongest break in reach."""
+    found = []
+    start, length = 0, min(len(text), MAX_TEXT_LENGTH)
+    while start < length:
+        sample = text[start : start + _PASSAGE_BYTES]
+        reach = _PASSAGE_BYTES * len(sample) // len(sample.encode())
+        end = length if length - start <= reach * 4 // 3 else _break(text, start, reach)
+        found.append((start, end))
+        start = end
+    return found
+
+
+def _break(text: str, start: int, reach: int) -> int:
+    for marks in _BREAKS:
+        position, mark = max((text.rfind(m, start + reach // 2, start + reach), m) for m in marks)
+        if position >= 0:
+            return position + len(mark)
+    return start + reach

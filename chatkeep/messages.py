@@ -1,0 +1,162 @@
+"""Reading, checking and naming LangChain messages."""
+
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import Any
+from uuid import UUID, uuid4
+
+from langchain_core.messages import (
+    BaseMessage,
+    BaseMessageChunk,
+    ChatMessage,
+    HumanMessage,
+    RemoveMessage,
+    convert_to_messages,
+    message_chunk_to_message,
+)
+
+from chatkeep.errors import UsageError
+
+MAX_ID_LENGTH = 512
+MAX_TEXT_LENGTH = 2_000_000
+MAX_MESSAGE_LENGTH = 32_000_000
+
+IMAGE_BLOCKS = frozenset({"image", "image_url"})
+ATTACHMENT_BLOCKS = IMAGE_BLOCKS | {"audio", "input_audio", "video", "file"}
+
+_OUR_ID = re.compile(r"ck-[0-9a-f]{16}(?::(?P<given>.*))?", re.DOTALL)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_ROLES = {"human": "user", "ai": "assistant"}
+
+
+def checked_id(value: object, name: str = "thread_id") -> str:
+    if not isinstance(value, str | int | UUID) or isinstance(value, bool):
+        raise UsageError(f'{name} must be text, as in {name}="abc", not {value!r:.60}.')
+    text = str(value)
+    if len(text) > MAX_ID_LENGTH:
+        raise UsageError(f"{name} has {len(text):,} characters; the limit is {MAX_ID_LENGTH}.")
+    if "\0" in text or _SURROGATE.search(text):
+        raise UsageError(f"{name} {text!r} holds a NUL or is not valid Unicode.")
+    return text
+
+
+def checked_user(value: object) -> str | None:
+    if value == "":
+        raise UsageError("user_id is empty, which would make strangers share one memory.")
+    return None if value is None else checked_id(value, "user_id")
+
+
+def to_messages(value: Any) -> list[BaseMessage]:
+    """Text, content blocks, or one or more messages in any of LangChain's notations."""
+    items = list(value) if isinstance(value, list | tuple) and not _is_pair(value) else [value]
+    if items and all(_is_block(item) for item in items):
+        items = [HumanMessage(items)]
+    try:
+        messages = convert_to_messages(items)
+    except (ValueError, NotImplementedError, KeyError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UsageError(f"Expected text, a message or a list of messages. {cause:.200}") from error
+    return [within_limits(storable(message)) for message in messages]
+
+
+def _is_pair(value: Any) -> bool:
+    roles = ("human", "user", "ai", "assistant", "system", "developer")
+    return isinstance(value, tuple) and len(value) == 2 and value[0] in roles
+
+
+def _is_block(item: Any) -> bool:
+    return isinstance(item, dict) and "type" in item and not {"role", "content", "lc"} & set(item)
+
+
+def storable(message: BaseMessage) -> BaseMessage:
+    """A whole message in valid Unicode: half a surrogate pair cannot be stored or sent."""
+    if isinstance(message, BaseMessageChunk):
+        message = message_chunk_to_message(message)
+    if any(not text.isascii() and _SURROGATE.search(text) for text in strings(vars(message))):
+        return message.model_copy(update=_well_formed(vars(message)))
+    return message
+
+
+def _well_formed(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, dict):
+        return {_well_formed(key): _well_formed(item) for key, item in value.items()}
+    return [_well_formed(item) for item in value] if isinstance(value, list) else value
+
+
+def within_limits(message: BaseMessage) -> BaseMessage:
+    if isinstance(message, RemoveMessage):
+        raise UsageError("RemoveMessage is an edit, not a message: pass it to update_state.")
+    for size, limit, what in (
+        (len(message.text), MAX_TEXT_LENGTH, "of text"),
+        (sum(map(len, strings(message.content))), MAX_MESSAGE_LENGTH, "with its attachments"),
+    ):
+        if size > limit:
+            raise UsageError(f"A message has {size:,} characters {what}; the limit is {limit:,}.")
+    return message
+
+
+def strings(value: Any) -> Iterator[str]:
+    """Every piece of text inside a nested value."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from strings(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from strings(item)
+
+
+def identified(messages: Iterable[BaseMessage], taken: Container[str | None]) -> list[BaseMessage]:
+    """Copies with ids of their own: `add_messages` overwrites a message whose id it has seen."""
+    result: dict[str, BaseMessage] = {}
+    for message in messages:
+        uid = message.id
+        if not uid or uid in taken or uid in result:
+            uid = f"ck-{uuid4().hex[-16:]}" + (f":{uid}" if uid else "")
+        result[uid] = message.model_copy(update={"id": uid})
+    return list(result.values())
+
+
+def given_id(uid: str | None) -> str | None:
+    """The id that a message had before `identified`."""
+    ours = _OUR_ID.fullmatch(uid or "")
+    return ours["given"] if ours else uid
+
+
+def role_of(message: BaseMessage) -> str:
+    if isinstance(message, ChatMessage):
+        return _ROLES.get(message.role, message.role)
+    return _ROLES.get(message.type, message.type)
+
+
+def speaker(fields: Mapping[str, Any]) -> str:
+    """Who said it, from a message's fields."""
+    return str(
+        fields.get("name") or fields.get("role") or _ROLES.get(fields["type"], fields["type"])
+    )
+
+
+def attachments(message: BaseMessage) -> list[dict[str, Any]]:
+    if isinstance(message.content, str):
+        return []
+    blocks = (block for block in message.content if isinstance(block, dict))
+    return [block for block in blocks if block.get("type") in ATTACHMENT_BLOCKS]
+
+
+def readable(content: str | list[Any]) -> str:
+    """The text of a message's content, with a placeholder for each attachment."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(filter(None, map(_block_text, content)))
+
+
+def _block_text(block: Any) -> str:
+    if isinstance(block, str):
+        return block
+    kind = str(block.get("type"))
+    if kind in ATTACHMENT_BLOCKS:
+        return "[image]" if kind in IMAGE_BLOCKS else f"[{kind}]"
+    return str(block.get("text") or "") if "text" in kind else ""
