@@ -1,0 +1,75 @@
+"""Making sense of how the graph was called."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import CONFIG_KEYS
+from langgraph.types import Command
+
+from chatkeep.errors import UsageError
+from chatkeep.messages import checked_id, checked_user, readable, to_messages
+
+_EXAMPLE = 'graph.invoke("hi", thread_id="t1")'
+_IDS = ("thread_id", "session_id", "user_id")
+_COORDINATES = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
+
+# LangGraph's own, undocumented, names for two entries of `configurable`.
+SAVER_KEY = "__pregel_checkpointer"
+_TASK_KEY = "__pregel_task_id"
+
+
+class Address(NamedTuple):
+    thread_id: str
+    user_id: str | None
+    config: RunnableConfig  # The caller's, with the ids in `configurable`.
+
+
+def address(
+    bound: RunnableConfig | None, config: RunnableConfig | None, options: dict[str, Any]
+) -> Address:
+    """Take the ids out of `options`. A keyword beats the config, which beats `with_config`."""
+    given = ensure_config(config)["configurable"]
+    if _TASK_KEY in given:  # Called from another graph's node: a turn of its own, not a subgraph.
+        given = {k: v for k, v in given.items() if not k.startswith("__") and k not in _COORDINATES}
+    keywords = {name: options.pop(name) for name in _IDS if name in options}
+    layers = (keywords, given, (bound or {}).get("configurable", {}))
+    thread_id = _first(layers, "thread_id", "session_id")
+    if thread_id is None:
+        raise UsageError(
+            f"A thread id is missing or None. Call {_EXAMPLE}, or pass "
+            '{"configurable": {"thread_id": "t1"}} as the config.'
+        )
+    thread_id, user_id = checked_id(thread_id), checked_user(_first(layers, "user_id"))
+    ids = {"thread_id": thread_id} | ({} if user_id is None else {"user_id": user_id})
+    standard = {key: value for key, value in (config or {}).items() if key in CONFIG_KEYS}
+    return Address(
+        thread_id, user_id, cast(RunnableConfig, standard | {"configurable": given | ids})
+    )
+
+
+def configured(config: RunnableConfig, entries: Mapping[str, Any]) -> RunnableConfig:
+    return {**config, "configurable": {**config["configurable"], **entries}}
+
+
+def _first(layers: tuple[Mapping[str, Any], ...], *names: str) -> Any:
+    values = (layer.get(name) for layer in layers for name in names)
+    return next((value for value in values if value is not None), None)
+
+
+def new_messages(value: Any) -> list[BaseMessage] | None:
+    """The input's messages, or None if it continues a run instead."""
+    if value is None or isinstance(value, Command):
+        return None
+    if isinstance(value, Mapping) and "content" not in value:
+        if set(value) != {"messages"}:
+            raise UsageError(
+                f"The input has the keys {sorted(map(str, value))}, but only 'messages' is read. "
+                f'Call {_EXAMPLE} or graph.invoke({{"messages": [...]}}, thread_id="t1").'
+            )
+        value = value["messages"]
+    messages = to_messages(value)
+    if not any(readable(message.content).strip() for message in messages):
+        raise UsageError(f"The input is empty. Call {_EXAMPLE}.")
+    return messages

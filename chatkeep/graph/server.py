@@ -1,0 +1,17 @@
+"""What `langgraph.json` points at: the graph, its saver, and an app that lists the threads."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.applications import Starlette
+
+from chatkeep.graph.studio import ServerSaver, keep_listed, shared
+
+# The server may import this file once for each name, so they share through `shared`.
+graph, _threads = shared()
+app = Starlette(lifespan=lambda app: keep_listed(_threads))
+
+
+@asynccontextmanager
+async def checkpointer() -> AsyncIterator[ServerSaver]:
+    yield ServerSaver(graph)

@@ -1,0 +1,147 @@
+"""How each provider differs, and `provider:name` as a chat model."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+import regex
+from pydantic import SecretStr
+
+from chatkeep.errors import UsageError, without_password
+from chatkeep.models.compatible import CompatibleChat
+
+DEFAULT_RECALL = 2000  # Excerpts change every turn, so they are never billed as cached.
+TIMEOUT = 300.0  # Thinking models can be silent for minutes.
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    base_url: str | None = None
+    hosts: str = "(?!)"  # A pattern for the hosts that may see the provider's key.
+    key_variable: str | None = None
+    cap_field: str = "max_tokens"
+    thinking_off: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)  # For `CompatibleChat`.
+    window: int | None = None
+    recall_budget: int = DEFAULT_RECALL
+    one_at_a_time: bool = False  # A second request would delay the reply, not run beside it.
+    follows_schema: bool = False
+
+    def serves(self, url: str) -> bool:
+        return bool(regex.fullmatch(self.hosts, urlsplit(url).hostname or ""))
+
+
+GENERIC = Provider("the server")
+PROVIDERS = {
+    "openai": Provider(
+        "OpenAI",
+        hosts=r"(\w+\.)?api\.openai\.com",
+        key_variable="OPENAI_API_KEY",
+        cap_field="max_completion_tokens",
+    ),
+    "deepseek": Provider(
+        "DeepSeek",
+        "https://api.deepseek.com",
+        r"api\.deepseek\.com",
+        "DEEPSEEK_API_KEY",
+        thinking_off={"thinking": {"type": "disabled"}},
+        options={"returns_reasoning": True},
+    ),
+    "dashscope": Provider(
+        "DashScope",
+        "https://dashscope.aliyuncs.com/compatible-mode/v1",
+        r"dashscope(-intl|-us)?\.aliyuncs\.com",
+        "DASHSCOPE_API_KEY",
+        thinking_off={"enable_thinking": False},
+        options={"streaming": True},  # Its thinking models refuse to answer any other way.
+    ),
+    "ollama": Provider(
+        "Ollama",
+        "http://localhost:11434/v1",
+        thinking_off={"reasoning_effort": "none"},
+        window=4096,
+        one_at_a_time=True,
+        follows_schema=True,
+    ),
+    "local": Provider(
+        "the embedded model",
+        thinking_off={"chat_template_kwargs": {"enable_thinking": False}},
+        options={"max_tokens": 1024, "timeout": 1800, "stream_chunk_timeout": 1800},
+        window=4096,  # Half of what it is started with: a CPU reads 35 tokens a second.
+        recall_budget=300,
+        one_at_a_time=True,
+        follows_schema=True,
+    ),
+}
+
+
+def provider_at(url: str) -> Provider:
+    return next((provider for provider in PROVIDERS.values() if provider.serves(url)), GENERIC)
+
+
+def prefix_of(spec: str) -> str | None:
+    prefix = spec.partition(":")[0]
+    return prefix if prefix in PROVIDERS else None
+
+
+def parse(spec: str, base_url: str | None) -> tuple[Provider, str]:
+    prefix, _, name = spec.partition(":")
+    if base_url and not regex.match(r"https?://[^/]", base_url):
+        raise UsageError(
+            f"base_url must start with http:// or https://: {without_password(base_url)}"
+        )
+    if base_url and prefix == "local":
+        raise UsageError("A base URL needs the name of a model that the server there runs.")
+    if prefix in PROVIDERS and (name or prefix == "local"):
+        if base_url and prefix == "openai":  # "openai:" also just means the protocol.
+            return provider_at(base_url), name
+        return PROVIDERS[prefix], name
+    if base_url and spec:
+        return provider_at(base_url), spec
+    raise UsageError(
+        f"Unknown model {spec!r}. Write provider:name, where provider is one of "
+        f"{', '.join(PROVIDERS)}, or give a base URL."
+    )
+
+
+def connect(
+    provider: Provider, name: str, base_url: str | None, api_key: str | None, **options: Any
+) -> CompatibleChat:
+    url = base_url or provider.base_url
+    model = CompatibleChat(
+        **{"timeout": TIMEOUT, "stream_chunk_timeout": TIMEOUT, **provider.options, **options},
+        model=name,
+        base_url=url,
+        api_key=SecretStr(_key(provider, base_url, api_key)),
+        stream_usage=True,
+        require_finish_signal=True,
+        use_responses_api=False if url else None,
+    )
+    if provider is not PROVIDERS["openai"]:
+        for client in (model.root_client, model.root_async_client):
+            client.organization = client.project = None  # Read from OpenAI's variables.
+    return model
+
+
+def _key(provider: Provider, base_url: str | None, given: str | None) -> str:
+    key, source = given, "The API key"
+    if not key and provider.key_variable and (not base_url or provider.serves(base_url)):
+        key, source = os.environ.get(provider.key_variable), provider.key_variable
+        if not key:
+            raise UsageError(f"{provider.name} needs a key. Set {provider.key_variable}.")
+    # With no key at all, ChatOpenAI would send OPENAI_API_KEY to whichever server this is.
+    key = (key or "none").strip()
+    if not regex.fullmatch(r"[ -~]+", key):
+        raise UsageError(f"{source} holds characters that no key has. Copy it again.")
+    return key
+
+
+def without_thinking(provider: Provider, profile: Mapping[str, Any]) -> Provider:
+    """OpenAI's models differ in whether, and how far, reasoning can be turned down."""
+    levels = profile.get("reasoning_effort_levels")
+    if levels and provider is PROVIDERS["openai"]:
+        return replace(provider, thinking_off={"reasoning_effort": levels[0]})
+    return provider

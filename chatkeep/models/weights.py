@@ -1,0 +1,72 @@
+"""Finding, downloading and caching the embedded model's file."""
+
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+from huggingface_hub import (
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
+from platformdirs import user_cache_path
+
+from chatkeep.errors import ModelError, UsageError
+from chatkeep.models.gguf import pack
+
+DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_PACKABLE = {f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
+_SOURCE_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+
+
+def locate(name: str) -> Path:
+    """`name` is empty, a GGUF file, `owner/repository/file.gguf`, or a SmolLM2 repository."""
+    name = name or DEFAULT
+    if (path := Path(name).expanduser()).is_file():
+        return path.resolve()
+    if name in _PACKABLE:
+        return _packed(name)
+    parts = name.replace(":", "/").split("/", 2)
+    if len(parts) == 3 and name.endswith(".gguf") and parts[0][:1].isalnum() and parts[1]:
+        return _download("/".join(parts[:2]), parts[2])
+    raise UsageError(
+        f"There is no model file {name!r}. After local: give a GGUF file, "
+        f"owner/repository/file.gguf on Hugging Face, or one of {', '.join(sorted(_PACKABLE))}."
+    )
+
+
+def _packed(repository: str) -> Path:
+    target = user_cache_path("chatkeep", appauthor=False) / f"{Path(repository).name}-Q8_0.gguf"
+    if target.exists():
+        return target
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.with_suffix(".lock")):
+        if not target.exists():
+            sources = {name: _download(repository, name) for name in _SOURCE_FILES}
+            print(f"Packing {repository} for llama.cpp, once...", file=sys.stderr)
+            partial = target.with_suffix(".partial")
+            try:
+                pack(repository, sources, partial)
+                partial.replace(target)  # Only a whole file ever has the real name.
+            except OSError as error:
+                raise ModelError(f"Cannot write {target}: {error}. Is the disk full?") from error
+            finally:
+                partial.unlink(missing_ok=True)
+    return target
+
+
+def _download(repository: str, file: str) -> Path:
+    if isinstance(cached := try_to_load_from_cache(repository, file), str):
+        return Path(cached)
+    try:
+        size = get_hf_file_metadata(hf_hub_url(repository, file)).size or 0
+        if size > 1e7:
+            print(f"Downloading {repository} ({size / 1e9:.1f} GB), once...", file=sys.stderr)
+        return Path(hf_hub_download(repository, file))
+    except Exception as error:  # The hub's errors and its HTTP client's share no other base.
+        cause = str(error).strip().partition("\n")[0]
+        raise ModelError(
+            f"Cannot download {file} from {repository}: {cause:.200} Check the name and the "
+            "network. HF_ENDPOINT selects a mirror."
+        ) from error

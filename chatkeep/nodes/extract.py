@@ -1,0 +1,165 @@
+"""Learns facts about the user, each checked against the user's own words."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig
+
+from chatkeep.errors import RefusedError
+from chatkeep.memory import archive
+from chatkeep.memory.facts import Fact, Finding, topic_of
+from chatkeep.memory.terms import comparable, terms
+from chatkeep.models.model import Model, UnusableAnswerError
+from chatkeep.nodes.state import THROUGH_THIS_TURN, State, Update
+from chatkeep.nodes.structured import json_object
+from chatkeep.nodes.turn import Turn
+from chatkeep.request.quoting import fact_line
+from chatkeep.steps import Steps, blocking
+
+logger = logging.getLogger(__name__)
+
+_INSTRUCTIONS = (
+    "List the lasting facts that the user states about themselves, such as name, home, work, "
+    "family, health and tastes. Skip questions and requests. Do not answer the messages.\n"
+    'Reply in JSON: {"facts": [{"quote": "their exact words", "key": "topic", "value": "the fact '
+    'in a few of their words"}]}, or {"facts": []} if there are none.'
+)
+_KNOWN = "\nFor a change to one of these, use its key and give the whole new value:\n"
+_TEXT = {"type": "string", "maxLength": 200}
+_FACT = {"quote": _TEXT, "key": {"type": "string", "maxLength": 40}, "value": _TEXT}
+_ITEM = {"type": "object", "properties": _FACT, "required": [*_FACT], "additionalProperties": False}
+_SCHEMA = {
+    "type": "object",
+    "properties": {"facts": {"type": "array", "items": _ITEM, "maxItems": 8}},
+    "required": ["facts"],
+    "additionalProperties": False,
+}
+_CALLS = 3  # In one turn, when there is a backlog.
+_BACKLOG = 600
+_LONGEST = 300
+
+
+class Statement(NamedTuple):
+    text: str
+    seq: int | None
+    uid: str
+
+
+def extract(state: State, turn: Turn, config: RunnableConfig) -> Steps[Update]:
+    cursor = state.get("extracted", 0)
+    statements, end = yield from blocking(unread, turn, cursor)
+    if end == THROUGH_THIS_TURN:
+        inputs = turn.agent.visible([m for m in turn.current(state) if m.type == "human"])
+        statements += [Statement(message.text, None, str(message.id)) for message in inputs]
+    known = state["recalled"].facts if "recalled" in state else []
+    learned, remaining = yield from learn(turn, statements, known, config)
+    if remaining:
+        end = (remaining[0].seq or turn.thread.last_seq + 1) - 1
+    return {"learned": learned, "extracted": end}
+
+
+def unread(turn: Turn, cursor: int) -> tuple[list[Statement], int]:
+    """The user's stored messages after the cursor, and how far they reach."""
+    rows = list(islice(archive.read(turn.db, turn.branch, cursor), _BACKLOG))
+    inputs = turn.agent.allowed([row for row in rows if row.fields["type"] == "human"])
+    statements = [Statement(row.message().text, row.seq, row.uid) for row in inputs]
+    return statements, rows[-1].seq if len(rows) == _BACKLOG else THROUGH_THIS_TURN
+
+
+def learn(
+    turn: Turn, statements: list[Statement], known: Sequence[Fact], config: RunnableConfig
+) -> Steps[tuple[list[Finding], list[Statement]]]:
+    """What the statements say, and those that are left for another time."""
+    model = turn.agent.memory_model
+    assert model is not None
+    statements = [statement for statement in statements if statement.text.strip()]
+    learned: list[Finding] = []
+    for _ in range(_CALLS):
+        if not statements:
+            break
+        request, count = _request(model, turn.agent.budget, statements, known)
+        try:
+            answer = yield from model.chore(request, config, cap=1000, schema=_SCHEMA)
+        except Exception as error:
+            logger.warning("Extraction failed: %s: %s", type(error).__name__, error)
+            if not isinstance(error, RefusedError | UnusableAnswerError):  # Those would recur.
+                break
+        else:
+            learned += _checked(answer, statements[:count], known)
+        statements = statements[count:]
+    return learned, statements
+
+
+def _request(
+    model: Model, budget: int, statements: Sequence[Statement], known: Sequence[Fact]
+) -> tuple[list[BaseMessage], int]:
+    """A request with as many statements as fit, and how many that is."""
+    counter, room = model.gauge.counter, model.gauge.within(budget)
+    listed = counter.clip("\n".join(map(fact_line, known)), room // 10, keep_end=True)
+    instructions = SystemMessage(_INSTRUCTIONS + (listed and _KNOWN + listed))
+    room = max(room - counter.messages([instructions, HumanMessage("")]), 50)
+    texts: list[str] = []
+    for statement in statements:
+        text = statement.text
+        if (size := counter.text(f"{text}\n\n")) > room:
+            if texts:
+                break
+            # What people say of themselves stands around a pasted document, not in it.
+            half = room // 2 - 5
+            text = f"{counter.clip(text, half)}\n…\n{counter.clip(text, half, keep_end=True)}"
+        texts.append(text)
+        room -= size
+    return [instructions, HumanMessage("\n\n".join(texts))], len(texts)
+
+
+def _checked(
+    answer: str, statements: Sequence[Statement], known: Sequence[Fact]
+) -> Iterator[Finding]:
+    try:
+        items = json_object(answer).get("facts")
+    except ValueError:
+        return
+    for item in items if isinstance(items, list) else ():
+        key, value, quote = (_field(item, name) for name in ("key", "value", "quote"))
+        if not (key and value and quote):
+            continue
+        wanted = comparable(quote).strip("\"'“”.。")
+        source = next((s for s in reversed(statements) if wanted in comparable(s.text)), None)
+        if source and wanted and _supports(source.text, wanted, value):
+            key = _known_key(key, value, known)
+            yield Finding(key=key, value=value, quote=quote, seq=source.seq, uid=source.uid)
+
+
+def _field(item: Any, name: str) -> str:
+    value = item.get(name) if isinstance(item, dict) else None
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    text = " ".join(str(value).replace("\0", "").split()) if value is not None else ""
+    return text if len(text) <= _LONGEST else ""
+
+
+def _supports(message: str, quote: str, value: str) -> bool:
+    """Small models pin invented values on real quotes, and take questions for statements."""
+    said = comparable(message)
+    rest = said[said.index(quote) + len(quote) - 1 :]
+    if re.match(r"[^.!,;。，]*\?", rest):
+        return False
+    digits = re.sub(r"\D", "", said)
+    numbers_match = all(number in digits for number in re.findall(r"\d{3,}", comparable(value)))
+    return numbers_match and (
+        comparable(value) in said or bool(set(terms(value)) & set(terms(said)))
+    )
+
+
+def _known_key(key: str, value: str, known: Sequence[Fact]) -> str:
+    """The same value under a related key is the same fact, said another way."""
+    topic, words = set(topic_of(key).split()), set(terms(value))
+    for fact in known:
+        related = topic & set(topic_of(fact.key).split())
+        if related and words and words == set(terms(fact.value)):
+            return fact.key
+    return key

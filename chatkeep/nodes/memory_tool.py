@@ -1,0 +1,16 @@
+"""An optional tool, with which the model searches its own memory."""
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import tool
+
+from chatkeep.memory import ranking
+from chatkeep.nodes.turn import turn_of
+from chatkeep.request import quoting
+
+
+@tool
+def search_memory(query: str, config: RunnableConfig) -> str:
+    """Search earlier conversations with this user. Give a few keywords or a date."""
+    turn = turn_of(config)  # The scope comes from the run, so the model cannot choose another.
+    found = ranking.rank(turn.db, turn.branch, ranking.query_for(query), allowed=turn.agent.allowed)
+    return quoting.quotation(quoting.in_order(found[:12])) if found else "Nothing was found."

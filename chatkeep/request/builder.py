@@ -1,0 +1,231 @@
+"""One request, within the budget.
+
+What changes least comes first, so that providers' prompt caches keep hitting: the system message
+with the summary and facts, then the recent turns, then the excerpts with the input.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+
+from chatkeep.memory.explanation import Report
+from chatkeep.memory.facts import Fact
+from chatkeep.memory.ranking import Excerpt
+from chatkeep.memory.records import Thread
+from chatkeep.models.tokens import TokenCounter
+from chatkeep.request import quoting
+from chatkeep.request.prompt import Frame
+from chatkeep.request.repair import assemble
+from chatkeep.request.shares import Shares
+from chatkeep.request.window import PastTurn, Presenter, total
+
+
+@dataclass(frozen=True)
+class Recalled:
+    facts: list[Fact] = field(default_factory=list)
+    excerpts: list[Excerpt] = field(default_factory=list)  # The best first.
+    query: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Materials:
+    """All that a request could hold."""
+
+    presenter: Presenter
+    thread: Thread
+    frame: Frame
+    past: list[PastTurn]
+    current: list[BaseMessage]
+    summary: str = ""
+    recalled: Recalled = field(default_factory=Recalled)
+    tool_tokens: int = 0
+    # For a chain with a prompt of its own: its size. The request is then only its history.
+    chain_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: list[BaseMessage]
+    report: Report
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.report["parts"].values())
+
+    @property
+    def history_tokens(self) -> int:
+        """The part that could be left out."""
+        return sum(self.report["parts"][p] for p in ("summary", "facts", "recent", "recalled"))
+
+
+def build(materials: Materials, shares: Shares) -> Request:
+    """Parts are counted apart, and joining them can add a little, so the whole is checked."""
+    slack = 0
+    while True:
+        request, excess = _attempt(materials, shares, slack)
+        if excess <= 0 or slack >= shares.total:
+            return request
+        slack += max(excess, slack)
+
+
+def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request, int]:
+    presenter, frame, recalled = materials.presenter, materials.frame, materials.recalled
+    counter = presenter.counter
+    prompt = counter.messages(frame.before) + (materials.chain_tokens or 0)
+    room = shares.total - slack - prompt - materials.tool_tokens
+    # Large tool results leave a quarter of the room to the conversation that they belong to.
+    reserve = min(room // 4, total(materials.past) + counter.text(materials.summary))
+    current = presenter.current(frame.worded(materials.current), room - reserve)
+    parts = {"prompt": prompt, "tools": materials.tool_tokens}
+    room -= (input_tokens := counter.messages(current))
+
+    settled, relevant = _facts(recalled, counter, min(room, shares.facts))
+    facts, more_facts = quoting.fact_list(settled), quoting.fact_list(relevant)
+    room -= (fact_tokens := _size(facts, counter) + _size(more_facts, counter))
+    summary = _summary(materials.summary, counter, min(room, shares.summary))
+    room -= (summary_tokens := _size(summary, counter))
+    recent, excerpts = _history(materials, room, shares.recall)
+    quotation = quoting.quotation(excerpts) if excerpts else ""
+    parts |= {"summary": summary_tokens, "facts": fact_tokens, "recent": total(recent)}
+    parts |= {"recalled": _size(quotation, counter), "input": input_tokens}
+
+    shown = [message for turn in recent for message in turn.shown]
+    stable, changing = [t for t in (summary, facts) if t], [t for t in (more_facts, quotation) if t]
+    if materials.chain_tokens is None:
+        before = [*frame.before, *map(SystemMessage, stable), *shown, *map(HumanMessage, changing)]
+        messages, outside = assemble([*before, *current]), materials.tool_tokens
+    else:
+        # A second system message would be refused, and the input is not ours to change.
+        messages = assemble([*_aside(stable), *shown, *_aside(changing)], answered=True)
+        outside = prompt + input_tokens
+    stored = sum(len(turn.stored) for turn in recent)
+    report = Report(
+        budget=shares.total,
+        parts=parts,
+        recent_messages=stored,
+        facts_sent=len(settled) + len(relevant),
+        recalled=[(excerpt.source.address, excerpt.start, excerpt.end) for excerpt in excerpts],
+        left_out={
+            "messages": max(0, materials.thread.length - stored),
+            "facts": len(recalled.facts) - len(settled) - len(relevant),
+            "excerpts": sum(not _within(e, excerpts) for e in recalled.excerpts),
+        },
+    )
+    request = Request(messages, report)
+    clearly_fits = request.tokens + 50 < shares.total * 0.9
+    return request, 0 if clearly_fits else outside + counter.messages(messages) - shares.total
+
+
+def _size(text: str, counter: TokenCounter) -> int:
+    return counter.text(f"{text}\n\n") if text else 0
+
+
+def _aside(texts: Sequence[str]) -> list[BaseMessage]:
+    return [HumanMessage("\n\n".join(texts)), AIMessage("OK.")] if texts else []
+
+
+def _within(excerpt: Excerpt, chosen: Sequence[Excerpt]) -> bool:
+    return any(c.source is excerpt.source and c.start <= excerpt.start < c.end for c in chosen)
+
+
+def _summary(summary: str, counter: TokenCounter, room: int) -> str:
+    whole = f"{quoting.SUMMARY_HEADING}\n{summary}"
+    if summary and _size(whole, counter) > room:
+        summary = counter.clip(
+            summary, room - _size(quoting.SUMMARY_HEADING, counter), keep_end=True
+        )
+    return f"{quoting.SUMMARY_HEADING}\n{summary}" if summary else ""
+
+
+def _facts(recalled: Recalled, counter: TokenCounter, room: int) -> tuple[list[Fact], list[Fact]]:
+    """All the facts if they fit. If not, the longest-standing, and those that bear on the input."""
+    if _size(quoting.fact_list(recalled.facts), counter) <= room:
+        return recalled.facts, []
+
+    def relevance(fact: Fact) -> float:
+        text = f"{fact.key} {fact.value} {fact.quote}".casefold()
+        # A stem can end in a letter that the word lacks, as "citi" does.
+        return sum(w for term, w in recalled.query.items() if (term.rstrip("i") or term) in text)
+
+    settled = _first_that_fit(recalled.facts, counter, room // 2)
+    scored = [(relevance(fact), fact) for fact in recalled.facts[len(settled) :][::-1]]
+    ranked = [fact for score, fact in sorted(scored, key=lambda pair: -pair[0]) if score]
+    return settled, _first_that_fit(
+        ranked, counter, room - _size(quoting.fact_list(settled), counter)
+    )
+
+
+def _first_that_fit(facts: Sequence[Fact], counter: TokenCounter, room: int) -> list[Fact]:
+    room -= _size(quoting.FACTS_HEADING, counter)
+    for count, fact in enumerate(facts):
+        room -= counter.text(f"{quoting.fact_line(fact)}\n")
+        if room < 0:
+            return list(facts[:count])
+    return list(facts)
+
+
+def _history(materials: Materials, room: int, recall: int) -> tuple[list[PastTurn], list[Excerpt]]:
+    """Share the room between the newest turns and excerpts from before them."""
+    presenter, past = materials.presenter, materials.past
+    last_turn = total(presenter.newest_that_fit(past[-1:], room))
+    allowance = min(recall, room - last_turn)
+    recent = presenter.newest_that_fit(past, room - allowance)
+    excerpts: list[Excerpt] = []
+    # Room that excerpts leave goes to more turns, which in turn make some excerpts needless.
+    for _ in range(2):
+        allowance = min(allowance, room - total(recent))
+        excerpts = _excerpts(materials, recent, allowance)
+        used = _size(quoting.quotation(excerpts), presenter.counter) if excerpts else 0
+        longer = presenter.newest_that_fit(past, room - used)
+        if len(longer) <= len(recent):
+            break
+        recent = longer
+        excerpts = [e for e in excerpts if not _is_shown(e, materials.thread, recent)]
+    return recent, excerpts
+
+
+def _is_shown(excerpt: Excerpt, thread: Thread, recent: Sequence[PastTurn]) -> bool:
+    """A tool's result may stand in the window only in part."""
+    shown = range(thread.address(recent[0].first), thread.span[1]) if recent else ()
+    if excerpt.source.address not in shown:
+        return False
+    return excerpt.source.fields["type"] != "tool" or any(
+        excerpt.text in message.text for turn in recent for message in turn.shown
+    )
+
+
+def _excerpts(materials: Materials, recent: Sequence[PastTurn], room: int) -> list[Excerpt]:
+    counter = materials.presenter.counter
+    room -= _size(quoting.quotation([]), counter)
+    chosen: list[Excerpt] = []
+    days, texts = set(), set()
+    for excerpt in materials.recalled.excerpts:
+        if excerpt.text in texts or _is_shown(excerpt, materials.thread, recent):
+            continue
+        day = excerpt.source.day
+        heading = "" if day in days else f"{quoting.day_line(day)}\n"
+        size = counter.text(f"{heading}{quoting.excerpt_line(excerpt)}\n")
+        if size > room and not chosen:  # On a very small budget, part of the best beats nothing.
+            excerpt = _narrowed(excerpt, materials.recalled.query, room / size)
+            size = counter.text(f"{heading}{quoting.excerpt_line(excerpt)}\n")
+        if size <= room and excerpt.text.strip():
+            room -= size
+            chosen.append(excerpt)
+            days.add(day)
+            texts.add(excerpt.text)
+    return quoting.in_order(chosen)
+
+
+def _narrowed(excerpt: Excerpt, query: Mapping[str, float], fraction: float) -> Excerpt:
+    length = max(0, int(len(excerpt.text) * (fraction - 0.15)))
+    text = excerpt.text.lower()
+    start = max(
+        range(0, len(text) - length + 1, 10),
+        key=lambda start: sum(
+            weight
+            for term, weight in query.items()
+            if term in text[start + length // 8 : start + length // 2]
+        ),
+    )
+    return replace(excerpt, start=excerpt.start + start, end=excerpt.start + start + length)

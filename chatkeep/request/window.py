@@ -1,0 +1,100 @@
+"""The window's turns as the model would get them, with their sizes."""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from langchain_core.messages import BaseMessage, ToolMessage
+
+from chatkeep.messages import attachments
+from chatkeep.models.tokens import MESSAGE_TOKENS, TokenCounter
+from chatkeep.request.repair import repair, split_turns
+
+MessageFilter: TypeAlias = Callable[[list[BaseMessage]], list[BaseMessage]]
+
+
+@dataclass(slots=True)
+class PastTurn:
+    stored: list[BaseMessage]
+    shown: list[BaseMessage]
+    tokens: int
+    first: int  # The seqs of its first and last messages.
+    last: int
+
+
+@dataclass(frozen=True)
+class Presenter:
+    counter: TokenCounter
+    with_tools: bool = False
+    message_filter: MessageFilter | None = None
+    unseen: Container[str | None] | None = ()  # As `repair` takes it.
+
+    def past(
+        self, messages: Sequence[BaseMessage], positions: Mapping[str, int], result_limit: int
+    ) -> list[PastTurn]:
+        visible = None
+        if self.message_filter:
+            visible = {message.id: message for message in self.message_filter(list(messages))}
+        turns = []
+        for stored in split_turns(messages):
+            allowed = (
+                stored if visible is None else [visible[m.id] for m in stored if m.id in visible]
+            )
+            shown = repair(allowed, with_tools=self.with_tools, unseen=self.unseen)
+            shown = self.cut_results(shown, result_limit)
+            first, last = (positions.get(str(stored[end].id), 0) for end in (0, -1))
+            turns.append(PastTurn(stored, shown, self.counter.messages(shown), first, last))
+        return turns
+
+    def current(self, messages: Sequence[BaseMessage], room: int) -> list[BaseMessage]:
+        """The turn in progress. Only its tool results are ever cut, the largest first."""
+        shown = repair(messages, current=True, with_tools=self.with_tools, unseen=self.unseen)
+        sizes = sorted(self.counter.message(m) for m in shown if m.type == "tool")
+        room -= self.counter.messages(shown) - sum(sizes)
+        for done, size in enumerate(sizes):
+            share = room // (len(sizes) - done)
+            if size > share:
+                return self.cut_results(shown, share)
+            room -= size
+        return shown
+
+    def cut_results(self, messages: list[BaseMessage], limit: int) -> list[BaseMessage]:
+        return [self._cut(m, limit) if isinstance(m, ToolMessage) else m for m in messages]
+
+    def _cut(self, result: ToolMessage, limit: int) -> ToolMessage:
+        if self.counter.message(result) <= limit:
+            return result
+        text = result.text
+        notice = f"\n[… cut from {len(text):,} characters …]\n"
+        room = limit - self.counter.message(result.model_copy(update={"content": notice})) - 2
+        start = self.counter.clip(text, room * 3 // 4)
+        end = self.counter.clip(text[len(start) :], room // 4, keep_end=True)
+        return result.model_copy(update={"content": start + notice + end})
+
+    def newest_that_fit(self, turns: Sequence[PastTurn], room: int) -> list[PastTurn]:
+        """Oldest first. A turn whose images do not fit is tried again with placeholders."""
+        taken = []
+        for turn in reversed(turns):
+            if turn.tokens > room and any(map(attachments, turn.shown)):
+                shown = repair(turn.shown, with_tools=self.with_tools, unseen=None)
+                tokens = self.counter.messages(shown) + MESSAGE_TOKENS
+                turn = PastTurn(turn.stored, shown, tokens, turn.first, turn.last)
+            if turn.tokens > room:
+                break
+            room -= turn.tokens
+            taken.append(turn)
+        return taken[::-1]
+
+
+def total(turns: Iterable[PastTurn]) -> int:
+    return sum(turn.tokens for turn in turns)
+
+
+def overflow(turns: Sequence[PastTurn], limit: int) -> list[PastTurn]:
+    """The oldest turns, as many as must go for the rest to be within the limit."""
+    excess = total(turns) - limit
+    for count, turn in enumerate(turns):
+        if excess <= 0:
+            return list(turns[:count])
+        excess -= turn.tokens
+    return list(turns)
