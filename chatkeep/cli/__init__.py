@@ -1,0 +1,45 @@
+"""The `chatkeep` command.
+
+Commands import the library only when they run, which keeps `--help` quick.
+"""
+
+import logging
+import sys
+
+import typer
+
+from chatkeep.cli import inspecting, moving, studio, talking
+from chatkeep.cli.text import plain
+from chatkeep.errors import ChatkeepError
+
+app = typer.Typer(
+    help="A chat that remembers.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    talking.chat,
+    talking.ask,
+    inspecting.threads,
+    inspecting.history,
+    inspecting.search,
+    inspecting.facts,
+    inspecting.explain,
+    inspecting.forget,
+    moving.import_,
+    moving.export,
+    studio.studio,
+):
+    app.command(command.__name__.rstrip("_"))(command)
+
+
+def main() -> None:
+    # Left alone, the library's warnings about a summary would land in the middle of a reply.
+    logging.getLogger("chatkeep").addHandler(logging.NullHandler())
+    try:
+        app(prog_name="chatkeep")
+    except ChatkeepError as error:
+        sys.exit(f"chatkeep: {plain(str(error))}")

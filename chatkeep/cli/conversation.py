@@ -1,0 +1,155 @@
+"""The chat itself: a loop of turns and slash commands."""
+
+import asyncio
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.key_binding import KeyBindings
+from rich.text import Text
+
+from chatkeep.cli import views
+from chatkeep.cli.attachments import image_block, with_images
+from chatkeep.cli.streaming import showing_reply
+from chatkeep.cli.text import count, plain
+from chatkeep.errors import ChatkeepError, UsageError
+from chatkeep.graph.compiled import ChatGraph
+from chatkeep.memory import archive, threads
+from chatkeep.messages import checked_id
+
+COMMANDS = {
+    "/new": "[NAME]  start a thread",
+    "/threads": "[NAME]  list the threads, or switch to one",
+    "/history": "        show this thread",
+    "/search": "WORDS   find messages in this thread",
+    "/facts": "        show what is known about you",
+    "/why": "        show what the model was given for its last reply",
+    "/image": "PATH    attach an image to your next message",
+    "/help": "        show this list",
+    "/quit": "        leave, as Ctrl-D does",
+}
+_KEYS = "Alt-Enter starts a new line. Ctrl-C cancels a reply. Up recalls what you typed."
+
+
+@dataclass
+class Conversation:
+    graph: ChatGraph
+    model: str
+    thread: str
+    user: str | None
+    images: list[dict[str, Any]]
+    # One loop for the whole chat, since connections belong to it. It makes Ctrl-C a cancellation.
+    _runner: asyncio.Runner = field(default_factory=asyncio.Runner)
+
+    def interact(self) -> None:
+        keys = KeyBindings()
+        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+        session: PromptSession[str] = PromptSession(
+            [("bold ansicyan", "> ")],
+            key_bindings=keys,
+            completer=WordCompleter(list(COMMANDS), sentence=True),
+            complete_while_typing=False,
+            reserve_space_for_menu=0,
+            prompt_continuation="  ",
+        )
+        self._introduce()
+        self._open(self.thread)
+        with self._runner:
+            while True:
+                try:
+                    line = session.prompt()
+                except KeyboardInterrupt:
+                    continue
+                except EOFError:
+                    return
+                if line.strip() in ("/quit", "/exit"):
+                    return
+                try:
+                    if not self._handle(line):
+                        views.note("Up recalls what you typed.\n")
+                except KeyboardInterrupt:
+                    views.note("Cancelled. Up recalls what you typed.\n")
+
+    def follow(self, lines: Iterable[str]) -> bool:
+        """Answer each line, and return whether all went well."""
+        self._introduce()
+        views.note(f"Thread  {self.thread}")
+        succeeded = True
+        with self._runner:
+            for line in lines:
+                if line.strip() in ("/quit", "/exit"):
+                    break
+                succeeded &= self._handle(line.rstrip("\n"))
+        return succeeded
+
+    def _introduce(self) -> None:
+        views.note(f"Model   {self.model}\nFile    {self.graph.memory.db.name}")
+
+    def _open(self, name: str) -> None:
+        db = self.graph.memory.db
+        thread = threads.for_user(db, checked_id(name), self.user)
+        self.thread = name
+        size = count(thread.length, "message") if thread.length else "new"
+        owner = f", user {thread.user_id}" if thread.user_id else ""
+        views.note(f"Thread  {name} ({size}{owner})\n/help lists the commands.\n")
+        views.show_messages(row.dated() for row in archive.newest(db, thread, 2))
+
+    def _handle(self, line: str) -> bool:
+        name, _, argument = line.strip().partition(" ")
+        try:
+            # A path such as /etc/hosts, or several lines, is a message.
+            if name[:1] == "/" and name[1:].isalpha() and name.isascii() and "\n" not in line:
+                self._command(name, argument.strip())
+            elif line.strip():
+                self._runner.run(self._turn(line))
+        except ChatkeepError as error:
+            views.errors.print(Text(plain(str(error)), "red"))
+            return False
+        return True
+
+    async def _turn(self, text: str) -> None:
+        message = with_images(text, self.images)
+        ids: dict[str, Any] = {"thread_id": self.thread, "user_id": self.user}
+        with showing_reply() as show:
+            async for chunk, _ in self.graph.astream(message, stream_mode="messages", **ids):
+                show(chunk.text)
+        self.images = []
+
+    def _command(self, name: str, argument: str) -> None:
+        memory = self.graph.memory
+        match name, argument:
+            case "/new", _:
+                if argument and threads.named(memory.db, checked_id(argument)).id:
+                    raise UsageError(f"That thread exists. /threads {argument} switches to it.")
+                return self._open(argument or f"{date.today()}-{secrets.token_hex(2)}")
+            case "/threads", "":
+                views.show_threads(memory.threads(self.user))
+            case "/threads", _:
+                if not threads.named(memory.db, checked_id(argument)).id:
+                    raise UsageError(f"There is no such thread. /new {argument} starts it.")
+                return self._open(argument)
+            case "/history", _:
+                return views.show_messages(memory.history(self.thread))
+            case "/search", _ if argument:
+                views.show_found(memory.search(argument, self.thread))
+            case "/facts", _:
+                views.show_facts(memory.facts(self.thread, self.user))
+            case "/why", _:
+                views.show_explanation(memory.explain(self.thread))
+            case "/image", _ if argument:
+                # Dropping a file on a terminal quotes its path, or escapes its spaces.
+                self.images.append(image_block(Path(argument.strip("'\"").replace("\\ ", " "))))
+                views.note("The image goes with your next message.")
+            case "/help", _:
+                listed = "\n".join(f"{name:<9}{what}" for name, what in COMMANDS.items())
+                views.console.print(Text(f"{listed}\n{_KEYS}"))
+            case _ if name in COMMANDS:
+                raise UsageError(f"Usage: {name} {COMMANDS[name].split()[0]}")
+            case _:
+                raise UsageError(f"There is no command {name}. /help lists them.")
+        return views.console.print()

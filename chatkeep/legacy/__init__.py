@@ -1,0 +1,1 @@
+"""Moving in from `RunnableWithMessageHistory`: the drop-in, the importers, and the way back out."""

@@ -1,0 +1,100 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+import chatkeep
+from tests.support import servers
+from tests.support.fakes import Fake
+from tests.support.provider import Provider
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test reads the developer's keys or conversations, or calls a tracing service."""
+    for name in list(os.environ):
+        if name.startswith(
+            ("CHATKEEP_", "OPENAI_", "DEEPSEEK_", "DASHSCOPE_", "LANGSMITH_", "LANGCHAIN_")
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    monkeypatch.setenv("LANGGRAPH_CLI_NO_ANALYTICS", "1")
+    monkeypatch.setenv("LANGGRAPH_NO_VERSION_CHECK", "true")
+
+
+def require(found, package):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{package} is not installed")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require(servers.postgres_programs(), "postgresql")
+    with servers.Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(tmp_path):
+    require(shutil.which("redis-server"), "redis-server")
+    port = servers.free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as server:
+        servers.wait_until(lambda: servers.listening(port))
+        yield f"redis://127.0.0.1:{port}/0"
+        server.terminate()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "chat.db"
+
+
+@pytest.fixture
+def storage(request, path):
+    """Where conversations go. `every_backend` varies it."""
+    match getattr(request, "param", "memory"):
+        case "memory":
+            return {"checkpointer": InMemorySaver()}
+        case "sqlite":
+            return {"db": path}
+        case "postgres":
+            return {"db": request.getfixturevalue("postgres").new_database()}
+
+
+every_backend = pytest.mark.parametrize("storage", ["memory", "sqlite", "postgres"], indirect=True)
+every_database = pytest.mark.parametrize("storage", ["sqlite", "postgres"], indirect=True)
+on_sqlite = pytest.mark.parametrize("storage", ["sqlite"], indirect=True)
+
+
+@pytest.fixture
+def model():
+    return Fake()
+
+
+@pytest.fixture
+def make(model, storage):
+    """Makes graphs that share the storage and, unless given another, the model."""
+    graphs = []
+
+    def make(chat=model, **options):
+        graphs.append(chatkeep.create_graph(chat, **storage, **options))
+        return graphs[-1]
+
+    yield make
+    for graph in graphs:
+        graph.close()
+
+
+@pytest.fixture
+def graph(make):
+    return make()
+
+
+@pytest.fixture
+def provider(request):
+    with Provider(getattr(request, "param", "openai")) as server:
+        yield server

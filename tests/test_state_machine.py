@@ -1,0 +1,129 @@
+"""Turns, failures, edits, forks and reopening in any order, against a plain list."""
+
+import itertools
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+
+import chatkeep
+from tests.support.fakes import Fake, assert_valid, on, texts
+
+KEPT = 6
+
+
+@seed(20261231)
+class Thread(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.model = Fake()
+        self.words = (f"w{n}x" for n in itertools.count())
+        self.expected, self.gone, self.snapshots = [], set(), []
+        self.open()
+
+    def open(self):
+        self.graph = chatkeep.create_graph(
+            self.model, db=self.folder / "db", budget=250, keep_checkpoints=KEPT
+        )
+
+    def teardown(self):
+        self.graph.close()
+        shutil.rmtree(self.folder)
+
+    def new_text(self):
+        return next(self.words) + " padding" * 8
+
+    def become(self, expected):
+        self.gone = (self.gone | set(self.expected)) - set(expected)
+        self.expected = expected
+        self.snapshots = [*self.snapshots[-2:], (self.graph.get_state(on("t")).config, expected)]
+
+    def answer(self, config, history):
+        text, self.model.reply = self.new_text(), self.new_text()
+        self.graph.invoke(text, config)
+        assert_valid(self.model.last)
+        self.become([*history, text, self.model.reply])
+
+    @rule()
+    def turn(self):
+        self.answer(on("t"), self.expected)
+
+    @rule()
+    def failed_turn(self):
+        self.model.reply = RuntimeError()
+        with pytest.raises(RuntimeError):
+            self.graph.invoke(self.new_text(), thread_id="t")
+
+    @rule()
+    def abandoned_turn(self):
+        self.model.reply = "never finished"
+        stream = self.graph.stream(self.new_text(), thread_id="t", stream_mode="messages")
+        next(stream)
+        stream.close()
+
+    @rule(works=st.booleans())
+    def summaries_change(self, works):
+        self.model.summary = "They talked." if works else RuntimeError()
+
+    @rule()
+    def append(self):
+        pair = [self.new_text(), self.new_text()]
+        self.graph.memory.append("t", [HumanMessage(pair[0]), AIMessage(pair[1])])
+        self.snapshots = [s for s in self.snapshots if self.graph.checkpointer.get(s[0])]
+        self.become([*self.expected, *pair])
+
+    @precondition(lambda self: self.expected)
+    @rule(pick=st.integers(0, 100), remove=st.booleans())
+    def edit(self, pick, remove):
+        if not (window := self.graph.get_state(on("t")).values["messages"]):
+            return
+        target = window[pick % len(window)]
+        new = [] if remove else [self.new_text()]
+        change = RemoveMessage(target.id) if remove else type(target)(new[0], id=target.id)
+        self.graph.update_state(on("t"), {"messages": [change]})
+        at = self.expected.index(target.text)
+        self.become([*self.expected[:at], *new, *self.expected[at + 1 :]])
+
+    @precondition(lambda self: self.snapshots)
+    @rule(pick=st.integers(0, 2))
+    def fork(self, pick):
+        self.answer(*self.snapshots[pick % len(self.snapshots)])
+
+    @precondition(lambda self: self.expected)
+    @rule(pick=st.integers(0, 100))
+    def forget(self, pick):
+        target = self.expected[pick % len(self.expected)]
+        self.graph.memory.forget("t", containing=target)
+        left = texts(self.graph.memory.history("t"))
+        assert target not in left
+        assert left == [text for text in self.expected if text in left]
+        self.snapshots = []
+        self.become(left)
+
+    @rule()
+    def reopen(self):
+        self.graph.close()
+        self.open()
+
+    @invariant()
+    def matches_the_list(self):
+        memory = self.graph.memory
+        assert texts(memory.history("t")) == self.expected
+        assert sum(thread.messages for thread in memory.threads()) == len(self.expected)
+        window = texts(self.graph.get_state(on("t")).values.get("messages", []))
+        assert window == self.expected[len(self.expected) - len(window) :]
+        for text in [*self.expected[-3:], *sorted(self.gone)[-3:]]:
+            found = texts(memory.search(text.split()[0], thread_id="t"))
+            assert (text in found) == (text in self.expected)
+
+
+TestThread = Thread.TestCase
+TestThread.settings = settings(
+    max_examples=40, stateful_step_count=40, deadline=None, database=None
+)
