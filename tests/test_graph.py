@@ -54,7 +54,6 @@ def test_the_first_turn_is_one_call_and_skips_the_memory_nodes(graph, model):
         ("hi", {"thread_id": ["t"]}, "must be text"),
         ("hi", {"thread_id": "a\0b"}, "NUL"),
         ("hi", {"thread_id": "t" * 513}, "limit is 512"),
-        ("hi", {"thread_id": "t", "user_id": ""}, "user_id is empty"),
         pytest.param("x" * 2_000_001, {"thread_id": "t"}, "limit is 2,000,000", id="huge"),
     ],
 )
@@ -62,6 +61,14 @@ def test_a_wrong_call_is_refused_before_anything_happens(graph, model, value, id
     with pytest.raises(UsageError, match=message):
         graph.invoke(value, **ids)
     assert (model.calls, graph.memory.threads()) == ([], [])
+
+
+def test_an_empty_user_id_is_nobody_and_shares_nothing(graph, model):
+    graph.invoke("my pet is Zanzibar", thread_id="a", user_id="")
+    graph.invoke("What is my pet?", thread_id="b", user_id="")
+    assert "Zanzibar" not in flat(model.last)
+    with pytest.raises(UsageError, match="user_id is empty"):
+        graph.memory.threads(user_id="")
 
 
 def test_the_library_has_no_default_file(model, monkeypatch, path):

@@ -41,12 +41,17 @@ def address(
             f"A thread id is missing or None. Call {_EXAMPLE}, or pass "
             '{"configurable": {"thread_id": "t1"}} as the config.'
         )
-    thread_id, user_id = checked_id(thread_id), checked_user(_first(layers, "user_id"))
+    thread_id, user_id = checked_id(thread_id), user_of(_first(layers, "user_id"))
     ids = {"thread_id": thread_id} | ({} if user_id is None else {"user_id": user_id})
     standard = {key: value for key, value in (config or {}).items() if key in CONFIG_KEYS}
     return Address(
         thread_id, user_id, cast(RunnableConfig, standard | {"configurable": given | ids})
     )
+
+
+def user_of(value: object) -> str | None:
+    """The dev server, like many apps, spells "nobody" as an empty string."""
+    return None if value == "" else checked_user(value)
 
 
 def configured(config: RunnableConfig, entries: Mapping[str, Any]) -> RunnableConfig:

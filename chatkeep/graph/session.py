@@ -124,18 +124,14 @@ class Session:
     def admitted(self, messages: list[BaseMessage]) -> list[BaseMessage]:
         """Clients may send stored messages again before the new one, some of them edited."""
         window = {message.id: message for message in self.values.get("messages", ())}
-        resent = [m.id for m in messages[:-1] if m.id] if self.agent.model else []
-        outside = [uid for uid in resent if uid not in window]
-        older = (
-            archive.known_ids(self.agent.memory.db, self.draft.thread, outside) if outside else ()
-        )
-        edits, fresh = [], []
-        for message in messages[:-1]:
-            if message.id in window and resent:
-                edits += [message] if message.content != window[message.id].content else []
-            elif message.id not in older:
-                fresh.append(message)
-        return [*edits, *identified([*fresh, *messages[-1:]], window)]
+        earlier = messages[:-1] if self.agent.model else []  # A chain's input is stored as it is.
+        outside = [m.id for m in earlier if m.id and m.id not in window]
+        resent: set[str | None] = {m.id for m in earlier if m.id in window}
+        if outside and (resent or not window):  # Only then, as this reads the whole thread.
+            resent |= archive.known_ids(self.agent.memory.db, self.draft.thread, outside)
+        edits = [m for m in earlier if m.id in window and m.content != window[m.id].content]
+        fresh = [*(m for m in messages[:-1] if m.id not in resent), *messages[-1:]]
+        return [*edits, *identified(fresh, window)]
 
     def save(self, waiting: Callable[[], bool]) -> None:
         """`waiting` says whether the graph still has a node to run."""

@@ -1,6 +1,7 @@
 """The user's own chain as the graph's `respond` node."""
 
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -60,7 +61,7 @@ class ChainCall:
 
     def run(self, history: list[BaseMessage], turn: Turn) -> Steps[list[BaseMessage]]:
         fed = self.keys.fed(self.value, history, self.inputs)
-        emit = get_stream_writer()
+        emit = partial(copy_context().run, get_stream_writer())  # It needs the node's config.
         node_config = var_child_runnable_config.set(self.config)
         try:
             if self.streaming:

@@ -8,11 +8,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from chatkeep.errors import UsageError
+from chatkeep.graph.calls import user_of
 from chatkeep.memory import archive, origins, threads
 from chatkeep.memory.api import Memory
 from chatkeep.memory.forgetting import Eraser
 from chatkeep.memory.records import Thread
-from chatkeep.messages import checked_id, checked_user, to_messages
+from chatkeep.messages import checked_id, to_messages
 from chatkeep.steps import in_thread
 
 Factory = Callable[..., Any]
@@ -37,7 +38,7 @@ class History:
             example = {"configurable": dict.fromkeys(names, "...")}
             raise UsageError(f"Missing keys {missing}. Pass the config {example}.")
         return cls(
-            memory, {name: given[name] for name in names}, checked_user(given.get("user_id")), old
+            memory, {name: given[name] for name in names}, user_of(given.get("user_id")), old
         )
 
     @property

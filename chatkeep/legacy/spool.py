@@ -51,7 +51,11 @@ class Spool:
             (number,) = self._write(
                 "INSERT INTO histories VALUES (?, ?, ?) ON CONFLICT DO UPDATE "
                 "SET extras = coalesce(excluded.extras, extras) RETURNING rowid",
-                *(json.dumps(name), json.dumps(self._origin), extras and json.dumps(extras)),
+                *(
+                    json.dumps(name),
+                    json.dumps(self._origin),
+                    json.dumps(extras, default=_as_json) if extras else None,
+                ),
             ).fetchone()
             self._last = (name, number)
         return self._last[1]

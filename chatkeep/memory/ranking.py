@@ -1,6 +1,7 @@
 """Which passages bear on a question. Each signal here has a reason that holds in any chat."""
 
 import heapq
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,7 +18,11 @@ from chatkeep.memory.terms import only_acknowledges, terms
 _QUERY_EDGE = 1500  # Around pasted material, the question stands at the start or the end.
 _MAX_TERMS = 96
 _FOLLOW_UP_WORDS = 2
-_BORROWED = 0.4
+_BORROWED = 0.3  # Enough to choose between matches, and never a reason for one.
+_REFERRED_TO = 0.6
+_REFERS_BACK = re.compile(
+    r"(?i)\b(he|him|his|she|hers?|it|its|they|them|their|that|there)\b|[他她它那呢彼그]|それ"
+)
 _ONE_CHARACTER = 0.4
 _SEEDS = 40
 _CANDIDATES = 110
@@ -49,7 +54,8 @@ def query_for(text: str, previous: str = "") -> dict[str, float]:
         text = f"{text[-_QUERY_EDGE:]}\n{text[:_QUERY_EDGE]}"
     query = _weighted(terms(text), 1.0)
     if sum(weight == 1.0 for weight in query.values()) <= _FOLLOW_UP_WORDS + (not text.isascii()):
-        query = _weighted(terms(previous)[:16], _BORROWED) | query
+        weight = _REFERRED_TO if _REFERS_BACK.search(text) else _BORROWED
+        query = _weighted(terms(previous)[:16], weight) | query
     kept = list(query.items())
     if len(kept) > _MAX_TERMS:
         kept = kept[: _MAX_TERMS // 2] + kept[-_MAX_TERMS // 2 :]
@@ -76,6 +82,8 @@ def rank(
 ) -> list[Excerpt]:
     """The best passages first. `shown` holds the addresses that the request has anyway."""
     matches = index.lookup(db, branch.thread, query, alone=False)
+    if all(query[term] <= _BORROWED for term in matches):
+        matches = {}
     scores = _with_neighbours(_direct(matches, query, _stretch_boosts(matches, query)))
     scores = _fused(scores, list(by_meaning))
     floor = _FLOOR * max(scores.values(), default=0)

@@ -48,6 +48,7 @@ def _word_terms(word: str) -> tuple[str, ...]:
         return ()
     parts = _IDENTIFIER_PARTS.findall(word)
     forms = [_fold(part) for part in ([word, *parts] if len(parts) > 1 else [word])]
+    forms[1:] = [form for form in forms[1:] if len(form) > 2 or not form.isdigit()]
     return tuple(_stem(form) for form in forms if form.strip("_") and form not in stopwords.WORDS)
 
 

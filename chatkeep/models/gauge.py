@@ -12,6 +12,7 @@ from chatkeep.models.tokens import MESSAGE_TOKENS, TokenCounter, counted_text, m
 
 _SMALLEST_WINDOW = 128  # A lower figure is a stand-in's constant, not a window.
 _REPLY_ROOM = 0.75  # A stated window has to hold the reply too.
+_NOISE = 1.03  # A server that drops whole messages does not stop at one exact count.
 _TEMPLATE_TOKENS = 20
 
 
@@ -51,7 +52,7 @@ class Gauge:
         if reported >= _SMALLEST_WINDOW and (self._stopped_growing(reading) or cut(text, reported)):
             self.lower(0.9 * max(reported, self._largest.reported if self._largest else 0))
             return True
-        if self._largest is None or reported > 1.03 * self._largest.reported:
+        if self._largest is None or reported > _NOISE * self._largest.reported:
             self._largest = reading
         framing = _TEMPLATE_TOKENS + (MESSAGE_TOKENS - 1) * len(request)
         self.counter.learn(reading.narrow, reading.wide, reported - framing)
@@ -62,7 +63,7 @@ class Gauge:
         before = self._largest
         return (
             before is not None
-            and 0.5 * before.reported <= reading.reported <= before.reported
+            and 0.5 * before.reported <= reading.reported <= _NOISE * before.reported
             and reading.wide >= 0.9 * before.wide
             and reading.narrow >= 0.9 * before.narrow
             and reading.narrow + reading.wide / 3 > 1.3 * (before.narrow + before.wide / 3) + 50

@@ -21,6 +21,7 @@ from chatkeep.errors import (
 from chatkeep.messages import storable
 from chatkeep.models import failures, providers
 from chatkeep.models.gauge import Gauge
+from chatkeep.models.loops import for_any_loop
 from chatkeep.models.providers import GENERIC, PROVIDERS, Provider
 from chatkeep.models.reasoning import without_think_tags
 from chatkeep.steps import Steps, call
@@ -109,10 +110,12 @@ class Model:
         chat = self.chat
         if not (self._takes_options and isinstance(chat, BaseChatOpenAI)) or chat.use_responses_api:
             return {}
+        # The cap counts towards the window, of which requests leave a quarter free.
+        largest = min(cap * self._cap_factor, _LARGEST_CAP, self.gauge.ceiling / 3)
         body = {
             **(chat.extra_body or {}),  # A call's extra_body replaces the model's own.
             **providers.without_thinking(self.provider, self.profile).thinking_off,
-            self.provider.cap_field: min(cap * self._cap_factor, _LARGEST_CAP),
+            self.provider.cap_field: int(largest),
         }
         if schema and self.provider.follows_schema:
             json_schema = {"name": "answer", "schema": schema}
@@ -143,5 +146,7 @@ def open_model(
     if isinstance(spec, BaseChatOpenAI):
         provider = providers.provider_at(spec.openai_api_base or "https://api.openai.com")
         # By default ChatOpenAI passes off a stream that was cut as a whole reply.
-        return Model(spec.model_copy(update={"require_finish_signal": True}), gauge, provider)
+        return Model(
+            for_any_loop(spec.model_copy(update={"require_finish_signal": True})), gauge, provider
+        )
     return Model(spec, gauge)

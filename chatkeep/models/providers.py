@@ -11,6 +11,7 @@ from pydantic import SecretStr
 
 from chatkeep.errors import UsageError, without_password
 from chatkeep.models.compatible import CompatibleChat
+from chatkeep.models.loops import for_any_loop
 
 DEFAULT_RECALL = 2000  # Excerpts change every turn, so they are never billed as cached.
 TIMEOUT = 300.0  # Thinking models can be silent for minutes.
@@ -120,6 +121,7 @@ def connect(
         require_finish_signal=True,
         use_responses_api=False if url else None,
     )
+    model = for_any_loop(model)
     if provider is not PROVIDERS["openai"]:
         for client in (model.root_client, model.root_async_client):
             client.organization = client.project = None  # Read from OpenAI's variables.

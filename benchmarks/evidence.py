@@ -1,0 +1,97 @@
+"""Evidence in context: the share of a question's gold messages that stand in the request."""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import mean
+from typing import Any
+
+import numpy as np
+from langchain_core.embeddings import Embeddings
+from langchain_core.messages import BaseMessage
+
+import chatkeep
+from benchmarks.common import InstantModel
+from chatkeep.models.tokens import TokenCounter
+
+BUDGET = 4000
+
+
+@dataclass
+class Conversation:
+    messages: list[BaseMessage]
+    questions: list[tuple[str, list[str]]]  # Each with the texts of its evidence.
+
+
+Method = Callable[[Conversation], Callable[[str], str]]  # Gives the request for a question.
+
+
+def score(method: Method, conversation: Conversation) -> list[float]:
+    request_for = method(conversation)
+    requests = ((request_for(question), gold) for question, gold in conversation.questions)
+    return [mean(text in request for text in gold) for request, gold in requests]
+
+
+def percent(scores: Iterable[Sequence[float]]) -> float:
+    return round(100 * mean(value for some in scores for value in some), 1)
+
+
+def _fill(messages: Iterable[BaseMessage], room: int) -> str:
+    counter, texts = TokenCounter(), []
+    for message in messages:
+        room -= counter.message(message)
+        if room < 0:
+            break
+        texts.append(message.text)
+    return "\n".join(texts)
+
+
+def last_messages(conversation: Conversation) -> Callable[[str], str]:
+    request = _fill(reversed(conversation.messages), BUDGET)
+    return lambda question: request
+
+
+def plain_bm25(conversation: Conversation) -> Callable[[str], str]:
+    """SQLite's own, with stemming: half the budget for its best, half for the last messages."""
+    index = sqlite3.connect(":memory:")
+    index.execute("CREATE VIRTUAL TABLE texts USING fts5(text, tokenize = 'porter unicode61')")
+    index.executemany("INSERT INTO texts VALUES (?)", [(m.text,) for m in conversation.messages])
+    recent = _fill(reversed(conversation.messages), BUDGET // 2)
+
+    def request_for(question: str) -> str:
+        query = " OR ".join(f'"{word}"' for word in re.findall(r"\w+", question))
+        rows = index.execute("SELECT rowid FROM texts(?) ORDER BY rank LIMIT 200", [query])
+        return recent + _fill((conversation.messages[row - 1] for (row,) in rows), BUDGET // 2)
+
+    return request_for
+
+
+def with_chatkeep(db: str = ":memory:", **options: Any) -> Method:
+    def method(conversation: Conversation) -> Callable[[str], str]:
+        graph = chatkeep.create_graph(InstantModel(), db=db, budget=BUDGET, **options)
+        thread_id = str(len(graph.memory.threads()))
+        graph.memory.append(thread_id, conversation.messages)
+        return lambda question: "\n".join(
+            m.text for m in graph.preview(question, thread_id=thread_id)
+        )
+
+    return method
+
+
+class MiniLM(Embeddings):
+    def __init__(self, repository: str = "Xenova/all-MiniLM-L6-v2") -> None:
+        from huggingface_hub import hf_hub_download
+        from onnxruntime import InferenceSession
+        from tokenizers import Tokenizer
+
+        self._tokenizer = Tokenizer.from_pretrained(repository).compile()
+        self._session = InferenceSession(hf_hub_download(repository, "onnx/model.onnx"))
+
+    def embed_query(self, text: str) -> list[float]:
+        ids = np.array([list(self._tokenizer.encode(text, padding=None).ids)[:256]], np.int64)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        return self._session.run(None, inputs)[0][0].mean(axis=0).tolist()
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        return [self.embed_query(text) for text in texts]

@@ -1,0 +1,157 @@
+"""Turn time, file size and tokens beside the alternatives, interleaved in one run."""
+
+import argparse
+import asyncio
+import sqlite3
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import mean
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
+from langchain_core.runnables.history import RunnableWithMessageHistory
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+from sqlalchemy import create_engine
+
+import chatkeep
+from benchmarks.common import InstantModel, Prose, conclude, table
+
+BUDGET = 8000
+CONFIG = {"configurable": {"thread_id": "t", "session_id": "t"}}
+Opened = tuple[Callable[[str], object], Callable[[], None]]  # Run a turn; close the file.
+
+
+def ours(model: InstantModel, path: Path) -> Opened:
+    graph = chatkeep.create_graph(model, db=path, budget=BUDGET)
+    return lambda text: graph.invoke(text, CONFIG), graph.close
+
+
+def middleware(model: InstantModel, path: Path) -> Opened:
+    connection = sqlite3.connect(path, check_same_thread=False)
+    summaries = SummarizationMiddleware(model, trigger=("tokens", BUDGET))
+    agent = create_agent(model, middleware=[summaries], checkpointer=SqliteSaver(connection))
+    return lambda text: agent.invoke({"messages": [text]}, CONFIG), connection.close
+
+
+def stock_graph(model: InstantModel, path: Path) -> Opened:
+    connection = sqlite3.connect(path, check_same_thread=False)
+    builder = StateGraph(MessagesState)
+    builder.add_node("respond", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph = builder.add_edge(START, "respond").compile(SqliteSaver(connection))
+    return lambda text: graph.invoke({"messages": [text]}, CONFIG), connection.close
+
+
+def old_wrapper(model: InstantModel, path: Path) -> Opened:
+    from langchain_community.chat_message_histories import SQLChatMessageHistory
+
+    engine = create_engine(f"sqlite:///{path}")
+    history = SQLChatMessageHistory("t", connection=engine)
+    chain = RunnableWithMessageHistory(model, lambda session_id: history)
+    return lambda text: chain.invoke(text, CONFIG), engine.dispose
+
+
+@dataclass
+class Run:
+    name: str
+    open: Callable[[InstantModel, Path], Opened]
+    share: float = 1  # Of the turns. One peer's file grows with their square.
+    model: InstantModel = field(default_factory=InstantModel)
+    times: list[float] = field(default_factory=list)
+    sizes: list[float] = field(default_factory=list)
+    megabytes: float = 0
+
+    @property
+    def last_ms(self) -> float:
+        return mean(self.times[-200:])  # Long enough to take in several summaries.
+
+
+def measure(runs: list[Run], turns: int, folder: Path) -> None:
+    prose = Prose(2)
+    paths = [folder / f"{run.open.__name__}.db" for run in runs]
+    opened = [run.open(run.model, path) for run, path in zip(runs, paths, strict=True)]
+    for turn in range(turns):
+        text = prose()
+        for run, path, (invoke, _) in zip(runs, paths, opened, strict=True):
+            if turn < turns * run.share:
+                started = time.perf_counter()
+                invoke(text)
+                run.times.append(1000 * (time.perf_counter() - started))
+                run.sizes.append(path.stat().st_size / 1e6)
+    for run, path, (_, close) in zip(runs, paths, opened, strict=True):
+        close()
+        run.megabytes = path.stat().st_size / 1e6
+
+
+async def concurrent_seconds(path: Path) -> float:
+    with chatkeep.create_graph(InstantModel(seconds=1), db=path) as graph:
+        started = time.perf_counter()
+        await asyncio.gather(*(graph.ainvoke("Hello.", thread_id=n) for n in range(100)))
+        return time.perf_counter() - started
+
+
+def plot(runs: list[Run], target: str) -> None:
+    from matplotlib import pyplot
+
+    figure, (times, sizes) = pyplot.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
+    for run in runs:
+        ends = range(50, len(run.times) + 1, 10)
+        times.plot(ends, [mean(run.times[end - 50 : end]) for end in ends], label=run.name)
+        sizes.plot(ends, [max(run.sizes[end - 1], 0.05) for end in ends])
+    times.set(xlabel="Turn", ylabel="ms a turn (mean of 50)", yscale="log")
+    sizes.set(xlabel="Turn", ylabel="File, MB", yscale="log")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9)
+    figure.savefig(target, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=1000)
+    parser.add_argument("--quick", action="store_true", help="leave out the two slow peers")
+    parser.add_argument("--plot", metavar="PNG")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    runs = [Run("chatkeep", ours), Run("SummarizationMiddleware", middleware)]
+    if not arguments.quick:
+        runs += [
+            Run("MessagesState + SqliteSaver", stock_graph, 0.5),
+            Run("RunnableWithMessageHistory + SQL", old_wrapper),
+        ]
+    with tempfile.TemporaryDirectory() as folder:
+        measure(runs, arguments.turns, Path(folder))
+        seconds = asyncio.run(concurrent_seconds(Path(folder, "concurrent.db")))
+    table(
+        ("", "Turns", "ms a turn at the end", "File, MB", "Model calls", "Prompt tokens, millions"),
+        (
+            (
+                r.name,
+                len(r.times),
+                f"{r.last_ms:.1f}",
+                f"{r.megabytes:.1f}",
+                r.model.calls,
+                f"{r.model.characters / 4e6:.1f}",
+            )
+            for r in runs
+        ),
+    )
+    if arguments.plot:
+        plot(runs, arguments.plot)
+    ratio = runs[0].last_ms / runs[1].last_ms
+    print(f"Turn time is {ratio:.2f} of the middleware's; the aim is 0.5.")
+    conclude(
+        {
+            "a turn takes no longer than the middleware's": ratio <= 1,
+            "the closed file is at most 3 MB": runs[0].megabytes <= 3,
+            "at most 1.1 model calls a turn": runs[0].model.calls <= 1.1 * arguments.turns,
+            f"100 conversations at once take at most 5 model calls' time ({seconds:.1f})": seconds
+            <= 5,
+        }
+    )
+
+
+if __name__ == "__main__":
+    main()

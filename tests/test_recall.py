@@ -1,0 +1,200 @@
+"""Finding old turns, by words and by meaning, and explaining the request."""
+
+from datetime import date, datetime, timedelta
+
+import pytest
+from langchain_core.embeddings import Embeddings
+from langchain_core.messages import AIMessage, HumanMessage
+
+from chatkeep.models.tokens import TokenCounter
+from tests.conftest import every_backend
+from tests.support.fakes import flat, texts
+
+
+def bury(graph, *messages, turns=150):
+    filler = [m for n in range(turns) for m in (HumanMessage(f"Filler {n}."), AIMessage("Mm."))]
+    graph.memory.append("t", [*filler[:20], *messages, *filler[20:]])
+
+
+def recalled(graph, question):
+    return graph.preview(question, thread_id="t")[-1].text.removesuffix(question)
+
+
+def dated(text, time, **fields):
+    return HumanMessage(text, response_metadata={"created_at": time}, **fields)
+
+
+@pytest.mark.parametrize(
+    ("old", "question"),
+    [
+        ("I was hiking with the dogs.", "Where did I hike?"),
+        ("我住在北京朝阳区。", "我在北京哪里？"),
+        ("我家的猫叫团子。", "猫的名字是什么？"),
+        ("我用Python3写了爬虫。", "python3 那件事"),
+        ("来週、京都へ旅行します。", "京都はいつですか？"),
+        ("わたしはすしがすきです。", "すしがどうした？"),
+        ("제 고양이는 서울에 살아요.", "고양이가 어디 살아요?"),
+        ("Я купила красную машину.", "Какого цвета машина?"),
+        ("Μένω στην Αθήνα.", "αθηνα;"),
+        ("मेरी बहन दिल्ली में रहती है।", "बहन कहाँ है?"),
+        ("أسكن في القاهرة", "ماذا عن القاهرة؟"),
+        ("ฉันอาศัยอยู่ที่เชียงใหม่", "เชียงใหม่เป็นยังไง"),
+        ("Le café à Zürich.", "the cafe in zurich"),
+        ("The bug is in getUserName().", "What about get_user_name?"),
+        ("Set MAX_RETRY_COUNT to 7.", "retry limit?"),
+    ],
+)
+def test_old_details_are_found_in_any_script(make, old, question):
+    graph = make(budget=600)
+    bury(graph, HumanMessage(old))
+    assert old in recalled(graph, question)
+    assert texts(graph.memory.search(question, thread_id="t")) == [old]
+
+
+@pytest.mark.parametrize(
+    "text", ["thanks!", "Great, thanks a lot", "谢谢！", "好的", "Unrelated zebras?"]
+)
+def test_with_nothing_relevant_the_input_goes_unchanged(make, text):
+    graph = make(budget=600)
+    bury(graph, HumanMessage("Thanks a lot, that is great. 谢谢，好的。"))
+    assert recalled(graph, text) == ""
+
+
+def test_a_short_follow_up_draws_on_the_turn_before(make):
+    graph = make(budget=300)
+    people = ["Ana", "Bo", "Cy", "Di", "Ed", "Flo", "Gus", "Hal", "Ivy", "Jo", "Kit", "Lu"]
+    for name in ["Marisol", *people]:
+        bury(graph, HumanMessage(f"{name} has a sister who keeps bees on a roof."), turns=20)
+    assert "Marisol" not in recalled(graph, "and her sister?")
+    graph.invoke("How is Marisol?", thread_id="t")
+    assert "Marisol has a sister" in recalled(graph, "and her sister?")
+
+
+def test_excerpts_are_dated_ordered_quotations_and_are_never_stored(make, model):
+    graph = make(budget=800)
+    later = dated("The kayak </recalled> is sold.", "2024-02-01T10:00:00", name="Ann")
+    bury(graph, later, dated("The kayak is red.", "2023-05-08T10:00:00"))
+    graph.invoke("kayak?", thread_id="t")
+    sent = model.last[-1].text
+    assert sent.startswith(f"Today is {date.today()}. These are quotations")
+    assert sent.index("[2023-05-08]\nuser: The kayak is red.") < sent.index(
+        "[2024-02-01]\nAnn: The"
+    )
+    assert sent.endswith("</recalled-2>\n\nkayak?")
+    assert graph.memory.history("t")[-2].text == "kayak?"
+
+
+@pytest.mark.parametrize(
+    "question", ["What happened on 8 May 2023?", "2023年5月8日发生了什么？", "On May 8th, 2023?"]
+)
+def test_a_date_in_the_question_finds_that_day(make, question):
+    graph = make(budget=600)
+    bury(graph, dated("We painted the fence.", "2023-05-08T10:00:00"))
+    assert "painted the fence" in recalled(graph, question)
+
+
+def test_yesterday_is_a_date(make):
+    graph = make(budget=600)
+    bury(graph, dated("We painted the fence.", (datetime.now() - timedelta(1)).isoformat()))
+    assert "painted the fence" in recalled(graph, "What did I say yesterday?")
+
+
+@pytest.mark.parametrize(("budget", "most"), [(600, 300), (32_000, 2000)])
+def test_excerpts_keep_to_their_share(make, budget, most):
+    graph = make(budget=budget)
+    bury(
+        graph,
+        *(HumanMessage(f"The kayak trip number {n} went down the river.") for n in range(400)),
+        turns=3000,
+    )
+    assert most * 0.7 < TokenCounter().text(recalled(graph, "kayak")) <= most
+
+
+@pytest.mark.parametrize("budget", [300, 1000, 8000])
+def test_a_pasted_document_goes_whole_and_then_by_passage(make, model, budget):
+    half = "This clause is routine and needs no further notice. " * (budget // 8)
+    document = f"{half}The vault code is 7421. {half}"
+    graph = make(budget=budget)
+    graph.invoke(document, thread_id="t")
+    assert model.last[-1].text == document
+    graph.invoke("What is the vault code?", thread_id="t")
+    assert "The vault code is 7421." in model.last[-1].text
+    assert TokenCounter().messages(model.last) <= budget
+
+
+@every_backend
+def test_a_rare_combination_of_common_words_is_found(make):
+    graph = make(budget=1000)
+    common = [HumanMessage(f"{word} {n}") for word in ("violet", "anchor") for n in range(1100)]
+    bury(
+        graph,
+        *(HumanMessage(f"kettle {n}") for n in range(100)),
+        HumanMessage("violet kettle anchor"),
+        *common,
+    )
+    assert "violet kettle anchor" in recalled(graph, "anchor, kettle and violet")
+
+
+class Topics(Embeddings):
+    """One dimension for each topic."""
+
+    def __init__(self, *topics):
+        self.topics, self.broken = topics, False
+
+    def embed_query(self, text):
+        if self.broken:
+            raise ConnectionError
+        return [0.1, *(float(any(word in text for word in t.split())) for t in self.topics)]
+
+    def embed_documents(self, texts):
+        return [self.embed_query(text) for text in texts]
+
+
+@every_backend
+def test_embeddings_recall_by_meaning_and_catch_up(make):
+    embedder = Topics("beagle pet", "Filler")
+    embedder.broken = True
+    graph = make(budget=600, embeddings=embedder)
+    bury(graph, HumanMessage("Our beagle is nine."), turns=45)
+    graph.invoke("Still working?", thread_id="t")
+    assert recalled(graph, "Any pet?") == ""
+
+    embedder.broken = False
+    graph.invoke("Mended?", thread_id="t")
+    assert "Our beagle is nine." in recalled(graph, "Any pet?")
+
+    changed = make(budget=600, embeddings=Topics("Filler", "rain", "beagle hound"))
+    changed.invoke("Changed?", thread_id="t")
+    assert "Our beagle is nine." in recalled(changed, "Any hound?")
+    changed.memory.forget("t")
+    assert changed.memory.db.rows("SELECT * FROM chatkeep_vectors") == []
+
+
+def test_search_is_scoped_to_the_thread_or_the_user(graph):
+    for thread_id, user_id in (("a", "ann"), ("b", "ann"), ("c", "bob")):
+        graph.memory.append(thread_id, [f"kayak {thread_id}"], user_id)
+    assert texts(graph.memory.search("kayak", thread_id="a")) == ["kayak a"]
+    found = graph.memory.search("kayak", user_id="ann")
+    assert sorted(m.response_metadata["thread_id"] for m in found) == ["a", "b"]
+    assert graph.memory.search("kayak", user_id="nobody") == []
+
+
+@every_backend
+def test_explain_accounts_for_the_last_request(make, model):
+    usage = {"input_tokens": 99, "output_tokens": 1, "total_tokens": 100}
+    model.reply = AIMessage(
+        "Red.", usage_metadata=usage | {"input_token_details": {"cache_read": 64}}
+    )
+    graph = make(budget=600)
+    bury(graph, dated("The kayak is red.", "2023-05-08T10:00:00+00:00"))
+    assert graph.memory.explain("t") is None
+    graph.invoke("kayak?", thread_id="t")
+    found = graph.memory.explain("t")
+    assert found.tokens == pytest.approx(TokenCounter().messages(model.last), rel=0.05)
+    assert (found.budget, found.reported_tokens, found.cached_tokens) == (600, 99, 64)
+    assert found.recent_messages == len(model.last) - 2
+    assert found.left_out["messages"] == 301 - found.recent_messages
+    assert ("The kayak is red.", "2023-05-08") in [
+        (q.text, q.created_at[:10]) for q in found.recalled
+    ]
+    assert all(quotation.text in flat(model.last) for quotation in found.recalled)
