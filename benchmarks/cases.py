@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from benchmarks.common import conclude, table
+from benchmarks.common import Prose, conclude, table
 from benchmarks.evidence import (
     Conversation,
     last_messages,
@@ -75,6 +75,7 @@ ENGLISH_PARTS = (
         "|"
     ),
 )
+_prose = Prose(6)
 
 
 def conversation(
@@ -103,16 +104,17 @@ def chinese(pick: random.Random) -> str:
 
 
 def english(pick: random.Random) -> str:
-    return " ".join(map(pick.choice, ENGLISH_PARTS))
+    """One sentence in ten is made of the questions' own words, to mislead."""
+    return " ".join(map(pick.choice, ENGLISH_PARTS)) if pick.random() < 0.1 else _prose(55)
 
 
 def main() -> None:
     sets = {
         "Chinese": conversation(CHINESE, chinese, 600, 2),
         "Chinese, long replies": conversation(CHINESE, chinese, 150, 50),
-        "Long replies, said by the user": conversation(ENGLISH, english, 150, 90),
+        "Long replies, said by the user": conversation(ENGLISH, english, 150, 70),
         "Long replies, said inside one": conversation(
-            ENGLISH, english, 150, 90, inside_replies=True
+            ENGLISH, english, 150, 70, inside_replies=True
         ),
     }
     methods = (last_messages, plain_bm25, with_chatkeep())

@@ -83,7 +83,13 @@ def test_a_thread_or_a_user_leaves_no_row(graph, ids):
 @on_sqlite
 def test_the_bytes_go_while_another_process_has_the_file_open(graph, path):
     graph.invoke("我的密码是芝麻开门", thread_id="t")
-    code = "import chatkeep, sys; m = chatkeep.Memory(sys.argv[1]); print(len(m.history('t')), flush=True); input(); print(len(m.history('t')))"
+    code = """
+        import chatkeep, sys
+        memory = chatkeep.Memory(sys.argv[1])
+        print(len(memory.history("t")), flush=True)
+        input()
+        print(len(memory.history("t")))
+    """
     other = python(code, path, stdin=subprocess.PIPE)
     assert other.stdout.readline() == "2\n"
     graph.memory.forget("t", containing="芝麻开门")

@@ -79,7 +79,7 @@ def test_an_outage_gives_clear_errors_and_then_recovery(postgres, graph, caplog)
     graph.invoke("before", thread_id="t")
     postgres.stop()
     try:
-        with pytest.raises(StorageError, match="PostgreSQL at .* failed") as raised:
+        with pytest.raises(StorageError, match=r"PostgreSQL at .* failed") as raised:
             graph.invoke("during", thread_id="t")
     finally:
         postgres.start()

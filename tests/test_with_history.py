@@ -143,7 +143,7 @@ def test_a_string_template_gets_the_very_same_text(wrap):
         chain = wrapper(chain, **BOTH)
         for text in "abc":
             chain.invoke({"input": text}, S)
-        prompts.append(re.sub(r"id='[^']*'", "", model.last[0].text))
+        prompts.append(re.sub(r", id='[^']*'", "", model.last[0].text))
     assert prompts[0] == prompts[1]
 
 

@@ -1,6 +1,7 @@
 """The saver that a run sees. What the run writes stays in memory, so failing leaves nothing."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,12 +120,29 @@ class Draft(Snapshots):
     async def aput_writes(self, *args: Any, **kwargs: Any) -> None:
         self.put_writes(*args, **kwargs)
 
-    def flush(self, finished: bool) -> None:
+    def start_at(self, checkpoint_id: str | None) -> None:
+        current = checkpoint_id == self.thread.checkpoint and self.thread.checkpointed
+        recent = self.agent.memory.db.saver.recent.take(self.thread.name, checkpoint_id)
+        self.base = self._shown(recent) if recent and current else self.at(checkpoint_id)
+
+    def remember_final(self) -> None:
+        """With copies of the messages, since the caller gets the originals."""
+        assert self.final is not None
+        saved = self._as_tuple(self.final)._replace(pending_writes=[])
+        values = saved.checkpoint["channel_values"] = lightened(saved.checkpoint["channel_values"])
+        values["messages"] = [copy(message) for message in values["messages"]]
+        self.agent.memory.db.saver.recent.put(self.thread.name, saved)
+
+    def flush(self, finished: bool, keep: int | None = None) -> None:
         """Write to the real saver. Only a paused turn needs its subgraphs and task results."""
         name = self.thread.name
         puts = [put for put in self.puts if not (finished and put.namespace)]
         if self.rebuilt:  # So that the thread can be taken back to before this turn.
             puts.insert(0, Put("", None, self.rebuilt.checkpoint, self.rebuilt.metadata))
+        if keep is not None:  # Pruning first lets the new rows take over the pages of the old.
+            roots = [put for put in puts if not put.namespace]
+            puts = [put for put in puts if put.namespace] + roots[-keep:]
+            self.agent.memory.db.saver.keep_newest(name, max(keep - len(roots), 0))
         for put in puts:
             values = put.checkpoint["channel_values"]
             values = values if put.namespace else lightened(values)

@@ -57,6 +57,8 @@ def save_finished(draft: Draft, outcome: Outcome, stored: Sequence[BaseMessage])
             versions[name] = draft.get_next_version(versions.get(name), None)
         thread.checkpoint, thread.checkpointed = checkpoint["id"], 1
         thread.paused, thread.appended = None, 0
+    if draft.saver is db.saver:
+        draft.remember_final()
 
 
 @contextmanager
@@ -67,8 +69,7 @@ def _writing(draft: Draft, finished: bool, report: Report | None = None) -> Iter
         yield
         threads.save(db, thread, report)
         if draft.saver is db.saver:
-            draft.flush(finished)
-            db.saver.keep_newest(thread.name, draft.agent.keep_checkpoints)
+            draft.flush(finished, keep=draft.agent.keep_checkpoints)
             return
     try:
         draft.flush(finished)

@@ -109,7 +109,7 @@ class Session:
         start = asked or thread.paused or thread.checkpoint
         if new_turn and start == thread.paused:
             start = thread.checkpoint
-        self.draft.base = self.draft.at(start)
+        self.draft.start_at(start)
         self._start = {"checkpoint_id": start} if asked else {}
         if start and self.draft.base is None:
             raise UsageError(

@@ -61,7 +61,11 @@ class ChainCall:
 
     def run(self, history: list[BaseMessage], turn: Turn) -> Steps[list[BaseMessage]]:
         fed = self.keys.fed(self.value, history, self.inputs)
-        emit = partial(copy_context().run, get_stream_writer())  # It needs the node's config.
+        writer, node_context = get_stream_writer(), copy_context()
+
+        def emit(chunk: Any) -> None:
+            node_context.run(writer, chunk)
+
         node_config = var_child_runnable_config.set(self.config)
         try:
             if self.streaming:

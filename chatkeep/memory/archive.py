@@ -116,7 +116,7 @@ def add(
 
     Each user message starts a turn, unless a run of them was `answered_together`.
     """
-    rows = []
+    columns = []
     moment = now()
     turn, previous = 0, ""
     if messages and role_of(messages[0]) != "user":
@@ -131,11 +131,12 @@ def add(
         with suppress(UsageError):  # A provider's field of that name must not cost the turn.
             time = stated_time(message) or time
         address = thread.address(thread.last_seq)
-        rows.append(Stored(address, thread.head, turn, 1, str(message.id), time, encode(message)))
+        columns.append((address, thread.head, turn, 1, str(message.id), time, encode(message)))
         thread.head = thread.last_seq
         thread.updated_at = time
-    thread.length += len(rows)
-    db.insert("chatkeep_messages", [tuple(vars(row).values()) for row in rows])
+    thread.length += len(columns)
+    db.insert("chatkeep_messages", columns)
+    rows = [Stored(*row) for row in columns]
     threads.count_passages(db, thread, index.add(db, thread.scope, rows))
     return rows
 

@@ -23,6 +23,7 @@ _SCALE = 50  # Weights are stored as one-byte integers.
 _COUNT_UP_TO = 1000
 _READ_AT_MOST = 1200
 _PROBE_AT_MOST = 1200
+_SKIM_AT_MOST = 5000
 
 
 class Matches(NamedTuple):
@@ -74,10 +75,10 @@ def lookup(db: Database, thread: Thread, wanted: Iterable[str], alone: bool) -> 
         return {}
     found = {key: Matches(_rarity(count, thread.passages), {}) for count, key in counts}
 
-    def collect(clause: str, *parameters: object) -> None:
-        for key, address, part, weight in db.rows(
-            f"SELECT term, address, part, weight {where} {clause}", *within, *parameters
-        ):
+    select = f"SELECT term, address, part, weight {where}"
+
+    def collect(sql: str, *parameters: object) -> None:
+        for key, address, part, weight in db.rows(sql, *within, *parameters):
             found[key].weights[address, part] = weight / _SCALE
 
     rare: list[int] = []
@@ -87,16 +88,18 @@ def lookup(db: Database, thread: Thread, wanted: Iterable[str], alone: bool) -> 
         total += count
         (rare if count < _COUNT_UP_TO and total <= _READ_AT_MOST else common).append(key)
     if rare:
-        collect("AND term IN LIST(?)", rare)
-    else:
-        collect("AND term = ? ORDER BY address DESC LIMIT ?", common.pop(0), _READ_AT_MOST // 4)
+        collect(f"{select} AND term IN LIST(?)", rare)
+    else:  # Start from the passages that are most about the least common term.
+        newest = f"{select} AND term = ? ORDER BY address DESC LIMIT {_SKIM_AT_MOST}"
+        sql = f"SELECT * FROM ({newest}) newest ORDER BY weight DESC, address DESC LIMIT ?"
+        collect(sql, common.pop(0), _READ_AT_MOST // 4)
     if common:
         leaders: Counter[int] = Counter()
         for rarity, weights in found.values():
             for (address, _), weight in weights.items():
                 leaders[address] += round(100 * rarity * weight)
         probed = [address for address, _ in leaders.most_common(_PROBE_AT_MOST // len(common))]
-        collect("AND term IN LIST(?) AND address IN LIST(?)", common, probed)
+        collect(f"{select} AND term IN LIST(?) AND address IN LIST(?)", common, probed)
     return {by_key[key]: matches for key, matches in found.items()}
 
 

@@ -14,6 +14,8 @@ _BREAKS = (
 
 def spans(text: str) -> list[tuple[int, int]]:
     """Where each passage starts and ends, cut at the strongest break in reach."""
+    if len(text) <= _PASSAGE_BYTES // 4 or (len(text) <= _PASSAGE_BYTES and text.isascii()):
+        return [(0, len(text))] if text else []
     found = []
     start, length = 0, min(len(text), MAX_TEXT_LENGTH)
     while start < length:

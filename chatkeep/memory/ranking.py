@@ -17,24 +17,26 @@ from chatkeep.memory.terms import only_acknowledges, terms
 
 _QUERY_EDGE = 1500  # Around pasted material, the question stands at the start or the end.
 _MAX_TERMS = 96
-_FOLLOW_UP_WORDS = 2
+_FOLLOW_UP_WORDS = 3
 _BORROWED = 0.3  # Enough to choose between matches, and never a reason for one.
 _REFERRED_TO = 0.6
 _REFERS_BACK = re.compile(
-    r"(?i)\b(he|him|his|she|hers?|it|its|they|them|their|that|there)\b|[他她它那呢彼그]|それ"
+    r"(?i)^and\b|\b(he|him|his|she|hers?|it|its|they|them|their|that|there)\b|[他她它那呢彼그]|それ"
 )
 _ONE_CHARACTER = 0.4
 _SEEDS = 40
 _CANDIDATES = 110
+_FEWEST = 12
+_SHORT_QUERY = 6
+_CONVINCING = 0.55  # The share of the query that the best passage matches.
 # An answer seldom repeats the words of its question, so a match lends score to what is around it.
 _NEIGHBOURS = {1: 0.6, -1: 0.3, 2: 0.3, -2: 0.3}
-_STRETCH = 16  # Talk stays on a topic for a while: messages to a stretch,
-_STRETCH_EFFECT = 1.0  # and how much it counts that the stretch covers the whole question.
-_SPEAKER_NAMED = 1.8
+_SPEAKER_NAMED = 2.5
 _USUAL_BYTES = 250
 _LENGTH_COST = 0.5
 _FLOOR = 0.08  # Of the best score.
 _FUSION_RANK = 20
+_MEANING = 0.25  # What the nearest passage by meaning gains, as a share of the best score.
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,11 @@ def query_for(text: str, previous: str = "") -> dict[str, float]:
     if len(text) > 2 * _QUERY_EDGE:
         text = f"{text[-_QUERY_EDGE:]}\n{text[:_QUERY_EDGE]}"
     query = _weighted(terms(text), 1.0)
-    if sum(weight == 1.0 for weight in query.values()) <= _FOLLOW_UP_WORDS + (not text.isascii()):
-        weight = _REFERRED_TO if _REFERS_BACK.search(text) else _BORROWED
-        query = _weighted(terms(previous)[:16], weight) | query
+    words = sum(weight == 1 for weight in query.values()) / (1 if text.isascii() else 2)
+    if words <= _FOLLOW_UP_WORDS and _REFERS_BACK.search(text):
+        query = _weighted(terms(previous)[:16], _REFERRED_TO) | query
+    elif words <= 1:
+        query = _weighted(terms(previous)[:16], _BORROWED) | query
     kept = list(query.items())
     if len(kept) > _MAX_TERMS:
         kept = kept[: _MAX_TERMS // 2] + kept[-_MAX_TERMS // 2 :]
@@ -84,7 +88,9 @@ def rank(
     matches = index.lookup(db, branch.thread, query, alone=False)
     if all(query[term] <= _BORROWED for term in matches):
         matches = {}
-    scores = _with_neighbours(_direct(matches, query, _stretch_boosts(matches, query)))
+    direct = _direct(matches, query)
+    limit = max(_FEWEST, int(limit * _confidence(direct, matches, query) ** 2))
+    scores = _with_neighbours(direct)
     scores = _fused(scores, list(by_meaning))
     floor = _FLOOR * max(scores.values(), default=0)
     places = (place for place in scores if place[0] not in shown and scores[place] >= floor)
@@ -107,7 +113,7 @@ def rank(
 def search(db: Database, branch: Branch, text: str, alone: bool, limit: int) -> list[Stored]:
     """The messages that themselves match, best first."""
     query = query_for(text)
-    scores = _direct(index.lookup(db, branch.thread, query, alone), query, {})
+    scores = _direct(index.lookup(db, branch.thread, query, alone), query)
     ranked = sorted(scores, key=lambda place: (scores[place], place), reverse=True)
     addresses = list(dict.fromkeys(address for address, _ in ranked))
     found: list[Stored] = []
@@ -124,25 +130,23 @@ def _has_name(excerpt: Excerpt) -> bool:
     return bool(excerpt.source.fields.get("name"))
 
 
-def _stretch_boosts(matches: Mapping[str, Matches], query: Mapping[str, float]) -> dict[int, float]:
-    covered: defaultdict[int, float] = defaultdict(float)
-    for term, (rarity, weights) in matches.items():
-        blocks = {address // (_STRETCH // 2) for address, _ in weights}
-        for block in {block + step for block in blocks for step in (-1, 0, 1)}:
-            covered[block] += rarity * query[term]
-    best = max(covered.values(), default=0) or 1
-    return {block: 1 + _STRETCH_EFFECT * (score / best) ** 2 for block, score in covered.items()}
-
-
-def _direct(
-    matches: Mapping[str, Matches], query: Mapping[str, float], boosts: Mapping[int, float]
-) -> dict[Place, float]:
+def _direct(matches: Mapping[str, Matches], query: Mapping[str, float]) -> dict[Place, float]:
     scores: defaultdict[Place, float] = defaultdict(float)
     for term, (rarity, weights) in matches.items():
         factor = rarity * query[term]
         for place, weight in weights.items():
             scores[place] += factor * weight
-    return {p: score * boosts.get(p[0] // (_STRETCH // 2), 1) for p, score in scores.items()}
+    return scores
+
+
+def _confidence(
+    direct: Mapping[Place, float], matches: Mapping[str, Matches], query: Mapping[str, float]
+) -> float:
+    """A long input shares a word with many passages by chance. Few are worth uncached tokens."""
+    own = [term for term in matches if query[term] > _REFERRED_TO]
+    if len(own) <= _SHORT_QUERY or not direct:
+        return 1
+    return min(1, max(direct.values()) / sum(matches[term].rarity for term in own) / _CONVINCING)
 
 
 def _with_neighbours(direct: dict[Place, float]) -> dict[Place, float]:
@@ -170,9 +174,6 @@ def _fused(scores: dict[Place, float], by_meaning: list[Place]) -> dict[Place, f
     for place, score in _with_neighbours(semantic).items():
         scores[place] = scores.get(place, 0) + best * score * _MEANING
     return scores
-
-
-_MEANING = 0.25
 
 
 def _excerpts(

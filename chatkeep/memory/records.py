@@ -1,14 +1,12 @@
 """The archive's rows as Python values."""
 
-import json
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 from typing import Any, TypedDict
 
 from langchain_core.messages import BaseMessage, messages_from_dict
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from chatkeep.errors import UsageError
 from chatkeep.messages import given_id, readable, speaker
@@ -80,29 +78,22 @@ class Branch:
         return seq in self.revived or (bool(live) and seq <= self.fork)
 
 
-@dataclass
 class Stored:
-    """A message's row. It is decoded only as far as it is used."""
+    """A message's row. It becomes a message object only on demand, which is the slow part."""
 
-    address: int
-    parent: int
-    turn: int
-    live: int
-    uid: str
-    created_at: str
-    body: str
+    __slots__ = ("address", "created_at", "fields", "live", "parent", "text", "turn", "uid")
+
+    def __init__(
+        self, address: int, parent: int, turn: int, live: int, uid: str, created_at: str, body: str
+    ) -> None:
+        self.address, self.parent, self.turn, self.live = address, parent, turn, live
+        self.uid, self.created_at = uid, created_at
+        self.fields: dict[str, Any] = from_json(body, cache_strings="keys")
+        self.text = readable(self.fields["content"])
 
     @property
     def seq(self) -> int:
         return self.address % THREAD_SPAN
-
-    @cached_property
-    def fields(self) -> dict[str, Any]:
-        return dict(json.loads(self.body))
-
-    @cached_property
-    def text(self) -> str:
-        return readable(self.fields["content"])
 
     @property
     def speaker(self) -> str:

@@ -13,6 +13,7 @@ import regex
 import Stemmer
 
 from chatkeep.memory import stopwords
+from chatkeep.memory.irregular import BASE_FORMS
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUNS = regex.compile(rf"(?V1)([{_UNSPACED}]+)|([\w--[{_UNSPACED}]]+)")
@@ -60,7 +61,8 @@ def _fold(word: str) -> str:
 def _stem(word: str) -> str:
     script = unicodedata.name(word[0], "").partition(" ")[0]
     # A stemmer is not thread-safe, and a new one costs a microsecond.
-    return str(Stemmer.Stemmer(_STEMMERS.get(script, "english"), 0).stemWord(word))
+    stemmer = Stemmer.Stemmer(_STEMMERS.get(script, "english"), 0)
+    return str(stemmer.stemWord(BASE_FORMS.get(word, word)))
 
 
 def _run_terms(run: str) -> Iterator[str]:

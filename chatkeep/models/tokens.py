@@ -7,6 +7,7 @@ import os
 import re
 import string
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,6 +22,7 @@ CounterSpec: TypeAlias = Callable[[Any], int] | BaseLanguageModel[Any] | str | o
 ATTACHMENT_TOKENS = 1000  # About what providers charge for a photo, whatever its size in bytes.
 MESSAGE_TOKENS = 5  # The role and the separators.
 
+_SHORT = 2000
 _CHEAP = (string.ascii_lowercase + " ").encode()
 _UPPER = string.ascii_uppercase.encode()
 _ASCII = bytes(range(128))
@@ -43,6 +45,10 @@ def measure(text: str) -> tuple[float, float]:
 
     Tokenizers mostly agree on ASCII. On other scripts they differ threefold.
     """
+    return _measure_again(text) if len(text) < _SHORT else _measure(text)
+
+
+def _measure(text: str) -> tuple[float, float]:
     encoded = text.encode(errors="replace")
     rest = encoded.translate(None, _CHEAP)
     symbols = rest.translate(None, _UPPER)
@@ -56,6 +62,9 @@ def measure(text: str) -> tuple[float, float]:
         return narrow, 0
     other_characters = len(text) - (len(encoded) - other_bytes)
     return narrow, (other_bytes - other_characters) * 0.75 + len(_RARE_SCRIPT.findall(text))
+
+
+_measure_again = lru_cache(1024)(_measure)  # The window is counted again every turn.
 
 
 class TokenCounter:

@@ -12,6 +12,7 @@ from chatkeep.request.window import total
 from chatkeep.steps import Steps, blocking
 
 _EMBEDDED_CHARACTERS = 2000
+_TOKENS_PER_CANDIDATE = 14  # Fewer than an excerpt takes, so that there is some choice.
 
 
 def recall(state: State, turn: Turn, config: RunnableConfig) -> Steps[Update]:
@@ -55,6 +56,6 @@ def _look_up(
             shown=shown,
             by_meaning=by_meaning,
             allowed=turn.agent.allowed,
-            limit=max(20, turn.agent.shares.recall // 20),
+            limit=max(20, turn.agent.shares.recall // _TOKENS_PER_CANDIDATE),
         )
     return Recalled(facts.current(turn.db, turn.branch), excerpts, query)
