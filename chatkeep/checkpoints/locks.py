@@ -23,8 +23,8 @@ class Held(NamedTuple):
 
 
 class Locks(Protocol):
-    def try_lock(self, key: int) -> Held | None:
-        """Take the lock if it is free. It dies with the process."""
+    def try_lock(self, key: int, unless: int | None = None) -> Held | None:
+        """Take the lock if it is free, and so is the lock `unless`. It dies with the process."""
 
 
 class Lease:
@@ -58,7 +58,11 @@ class Lease:
             yield from sleep(pause)
 
     def _advance(self) -> bool:
-        for key in (self._key + 1, self._key)[len(self._held) :]:
+        gate = self._key + 1
+        if not self._held and (held := self._locks.try_lock(self._key, unless=gate)):
+            self._held.append(held)
+            return True
+        for key in (gate, self._key)[len(self._held) :]:
             held = self._locks.try_lock(key)
             if held is None:
                 return False
@@ -88,9 +92,9 @@ class ProcessLocks:
     def __init__(self) -> None:
         self._owners: dict[int, object] = {}
 
-    def try_lock(self, key: int) -> Held | None:
+    def try_lock(self, key: int, unless: int | None = None) -> Held | None:
         claim = object()
-        if self._owners.setdefault(key, claim) is not claim:
+        if unless in self._owners or self._owners.setdefault(key, claim) is not claim:
             return None
         return Held(lambda: self._owners.pop(key))
 
@@ -102,9 +106,14 @@ class FileLocks:
         self._folder = database.parent
         self._prefix = f"{database.name}-lock-"
 
-    def try_lock(self, key: int) -> Held | None:
-        path = self._folder / f"{self._prefix}{key:016x}"
+    def _path(self, key: int) -> Path:
+        return self._folder / f"{self._prefix}{key:016x}"
+
+    def try_lock(self, key: int, unless: int | None = None) -> Held | None:
+        path = self._path(key)
         try:
+            if unless is not None and self._path(unless).exists():
+                return None
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise StorageError(f"Cannot write in {self._folder}: {error.strerror}.") from error

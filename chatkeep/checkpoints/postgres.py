@@ -182,13 +182,13 @@ class AdvisoryLocks:
                 connection.execute(_NOTICE_DEAD_CLIENTS)
             return connection
 
-    def try_lock(self, key: int) -> Held | None:
-        local = self._local.try_lock(key)
+    def try_lock(self, key: int, unless: int | None = None) -> Held | None:
+        local = self._local.try_lock(key, unless)
         if local is None:
             return None
         try:
             with self._database.explained():
-                connection = self._take(key)
+                connection = self._take(key, key if unless is None else unless)
         except BaseException:
             local.release()
             raise
@@ -198,20 +198,23 @@ class AdvisoryLocks:
 
         def release() -> None:
             with suppress(psycopg.Error):  # A lost connection has released it already.
-                connection.execute("SELECT pg_advisory_unlock(%s)", [key])
+                connection.execute("SELECT pg_advisory_unlock(%s::bigint)", [key])
             local.release()
 
         return Held(release, lambda: _alive(connection))
 
-    def _take(self, key: int) -> Connection | None:
-        query = "SELECT 1 WHERE pg_try_advisory_lock(%s)"
+    def _take(self, key: int, unless: int) -> Connection | None:
+        query = (
+            "SELECT 1 WHERE CASE WHEN pg_try_advisory_xact_lock(%s::bigint) "
+            "THEN pg_try_advisory_lock(%s::bigint) END"
+        )
         connection = self.connection()
         try:
-            taken = connection.execute(query, [key]).fetchone()
+            taken = connection.execute(query, [unless, key]).fetchone()
         except psycopg.OperationalError:  # The server restarted while this process was idle.
             self._database.drop_connections()
             connection = self.connection()
-            taken = connection.execute(query, [key]).fetchone()
+            taken = connection.execute(query, [unless, key]).fetchone()
         return connection if taken else None
 
     def close(self) -> None:

@@ -75,6 +75,9 @@ class Session:
         thread = self._reconciled(thread)
         if not thread.id:
             self._on_first_use(thread)
+        elif thread.unclaimed:  # Now, so that this very turn knows what the user's others know.
+            with self.agent.memory.db.transaction():
+                threads.claim(self.agent.memory.db, thread)
         self.load(thread, messages is not None)
         if messages is not None:
             return {"messages": self.admitted(messages)}

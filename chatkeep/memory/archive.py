@@ -137,7 +137,7 @@ def add(
     thread.length += len(columns)
     db.insert("chatkeep_messages", columns)
     rows = [Stored(*row) for row in columns]
-    threads.count_passages(db, thread, index.add(db, thread.scope, rows))
+    thread.passages += index.add(db, thread.scope, rows)
     return rows
 
 
@@ -175,4 +175,3 @@ def copy(db: Database, source: Thread, name: str) -> None:
             *source.span,
         )
     threads.save(db, replace(source, name=name, id=target.id, scope=target.scope, revision=0))
-    threads.count_passages(db, target, source.length)

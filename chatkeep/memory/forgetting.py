@@ -122,7 +122,6 @@ class Eraser:
             self._delete_rows(thread, "BETWEEN ? AND ?", *thread.span)
         if not self.dry_run:
             self.db.rows("DELETE FROM chatkeep_threads WHERE id = ?", thread.id)
-            threads.count_passages(self.db, thread, -min(thread.length, thread.passages))
             origins.mark(self.db, "thread", thread.name, "forgotten")
             self._delete_checkpoints(thread)
 

@@ -73,7 +73,11 @@ def lookup(db: Database, thread: Thread, wanted: Iterable[str], alone: bool) -> 
     counts = sorted((count, key) for count, key in counts if count)
     if not counts:
         return {}
-    found = {key: Matches(_rarity(count, thread.passages), {}) for count, key in counts}
+    passages = thread.passages
+    if thread.user_id is not None and not alone:
+        sql = "SELECT sum(passages) FROM chatkeep_threads WHERE scope = ?"
+        passages = int(db.value(sql, thread.scope) or 0)
+    found = {key: Matches(_rarity(count, passages), {}) for count, key in counts}
 
     select = f"SELECT term, address, part, weight {where}"
 

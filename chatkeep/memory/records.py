@@ -44,6 +44,7 @@ class Thread:
     head: int = 0  # The seq of the last live message.
     last_seq: int = 0  # The highest seq on any branch.
     length: int = 0
+    passages: int = 0  # How many have been indexed.
     appended: int = 0  # Messages that came without a turn, since the last turn.
     checkpoint: str | None = None  # The id of the current state.
     checkpointed: int = 0  # 0 if that state is yet to be rebuilt from the archive.
@@ -53,7 +54,7 @@ class Thread:
     # From the scope:
     user_id: str | None = None
     erasures: int = 0
-    passages: int = 0
+    unclaimed: bool = False  # It has been given a user, and is not yet in that user's scope.
 
     def address(self, seq: int) -> int:
         return self.id * THREAD_SPAN + seq

@@ -8,8 +8,7 @@ _FIRST = (
     """CREATE TABLE chatkeep_scopes (
         id SERIAL KEY,
         user_id TEXT UNIQUE,
-        erasures INTEGER NOT NULL DEFAULT 0,
-        passages BIGINT NOT NULL DEFAULT 0
+        erasures INTEGER NOT NULL DEFAULT 0
     )""",
     # `records.Thread` says what the columns mean.
     """CREATE TABLE chatkeep_threads (
@@ -20,6 +19,7 @@ _FIRST = (
         head BIGINT NOT NULL DEFAULT 0,
         last_seq BIGINT NOT NULL DEFAULT 0,
         length BIGINT NOT NULL DEFAULT 0,
+        passages BIGINT NOT NULL DEFAULT 0,
         appended BIGINT NOT NULL DEFAULT 0,
         checkpoint TEXT,
         checkpointed INTEGER NOT NULL DEFAULT 0,

@@ -10,9 +10,18 @@ from chatkeep.checkpoints.ids import id_after
 from chatkeep.errors import StaleTurnError, UsageError
 from chatkeep.memory.records import Thread, blank_notes
 
-_WRITTEN = ("head", "last_seq", "length", "appended", "checkpoint", "checkpointed", "paused")
+_WRITTEN = (
+    "head",
+    "last_seq",
+    "length",
+    "passages",
+    "appended",
+    "checkpoint",
+    "checkpointed",
+    "paused",
+)
 _COLUMNS = ("name", "id", "scope", "revision", *_WRITTEN, "notes", "updated_at")
-_SCOPE_COLUMNS = ("user_id", "erasures", "passages")
+_SCOPE_COLUMNS = ("user_id", "erasures")
 _SELECT = (
     f"SELECT t.{', t.'.join(_COLUMNS)}, s.{', s.'.join(_SCOPE_COLUMNS)} "
     "FROM chatkeep_threads t JOIN chatkeep_scopes s ON s.id = t.scope "
@@ -42,9 +51,9 @@ def names(db: Database, numbers: list[int]) -> dict[int, str]:
 
 def user_scope(db: Database, user_id: str) -> Thread:
     """A thread that is not stored yet, in this user's scope."""
-    rows = db.rows("SELECT id, erasures, passages FROM chatkeep_scopes WHERE user_id = ?", user_id)
-    scope, erasures, passages = rows[0] if rows else (0, 0, 0)
-    return Thread("", scope=scope, user_id=user_id, erasures=erasures, passages=passages)
+    rows = db.rows("SELECT id, erasures FROM chatkeep_scopes WHERE user_id = ?", user_id)
+    scope, erasures = rows[0] if rows else (0, 0)
+    return Thread("", scope=scope, user_id=user_id, erasures=erasures)
 
 
 def for_user(db: Database, name: str, user_id: str | None) -> Thread:
@@ -55,22 +64,20 @@ def for_user(db: Database, name: str, user_id: str | None) -> Thread:
     if thread.user_id is not None:
         raise UsageError(f"Thread {name!r} belongs to another user_id. Use a new thread_id.")
     if thread.id:
-        return replace(thread, user_id=user_id)
+        return replace(thread, user_id=user_id, unclaimed=True)
     return replace(user_scope(db, user_id), name=name)
 
 
 def claim(db: Database, thread: Thread) -> None:
     """Begin a write: create the thread's rows, or make sure that they are as they were read."""
     if thread.scope:
-        owner = db.rows(
+        if not db.rows(
             "UPDATE chatkeep_scopes SET erasures = erasures WHERE id = ? AND erasures = ? "
-            "RETURNING user_id",
-            thread.scope,
-            thread.erasures,
-        )
-        if not owner:
+            "RETURNING id",
+            *(thread.scope, thread.erasures),
+        ):
             _refuse(thread, "Part of its memory was forgotten")
-        if owner[0][0] != thread.user_id:
+        if thread.unclaimed:
             _move(db, thread, _new_scope(db, thread.user_id))
     else:
         thread.scope = _new_scope(db, thread.user_id)
@@ -96,12 +103,8 @@ def _move(db: Database, thread: Thread, scope: int) -> None:
     for table in ("threads", "postings", "vectors", "facts"):
         db.rows(f"UPDATE chatkeep_{table} SET scope = ? WHERE scope = ?", scope, thread.scope)
     db.rows("DELETE FROM chatkeep_scopes WHERE id = ?", thread.scope)
-    thread.scope = scope
-    count_passages(db, thread, thread.passages)
-
-
-def count_passages(db: Database, thread: Thread, added: int) -> None:
-    db.rows("UPDATE chatkeep_scopes SET passages = passages + ? WHERE id = ?", added, thread.scope)
+    thread.scope, thread.unclaimed = scope, False
+    thread.erasures = db.value("SELECT erasures FROM chatkeep_scopes WHERE id = ?", scope)
 
 
 def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) -> None:

@@ -18,10 +18,13 @@ _TOKENS_PER_CANDIDATE = 14  # Fewer than an excerpt takes, so that there is some
 def recall(state: State, turn: Turn, config: RunnableConfig) -> Steps[Update]:
     if not turn.thread.scope:
         return {"recalled": Recalled()}
+    shown = _surely_shown(state, turn)
+    has_facts = turn.thread.user_id is not None or bool(state.get("extracted"))
+    if shown is None and not has_facts:
+        return {"recalled": Recalled()}
     text = readable(turn.said(state).content)
     previous = [m.text for past in turn.past(state)[-1:] for m in past.shown]
     query = {} if ranking.asks_nothing(text) else ranking.query_for(text, "\n".join(previous)[:500])
-    shown = _surely_shown(state, turn)
     by_meaning: list[Place] = []
     if query and shown is not None and (vectors := turn.agent.memory.vectors):
         by_meaning = yield from vectors.nearest(turn.thread, text[-_EMBEDDED_CHARACTERS:])

@@ -20,6 +20,7 @@ from chatkeep.request.window import PastTurn
 from chatkeep.steps import Steps, arun, run
 
 TURN_KEY = "__chatkeep_turn"  # LangGraph keeps keys with two underscores out of checkpoints.
+_SILENCE = HumanMessage("")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Turn:
     paused: bool = False
     abandoned: bool = False
     history_refused: bool = False
+    _frame: Frame | None = None
     _past: list[PastTurn] | None = None
 
     @property
@@ -65,7 +67,7 @@ class Turn:
     def said(self, state: State) -> BaseMessage:
         """The user's latest message."""
         inputs = (message for message in reversed(self.current(state)) if message.type == "human")
-        return next(inputs, HumanMessage(""))
+        return next(inputs, _SILENCE)
 
     def past(self, state: State) -> list[PastTurn]:
         """The window's earlier turns. They do not change during a run, so they are sized once."""
@@ -79,7 +81,9 @@ class Turn:
         return self._past
 
     def frame(self, state: State) -> Frame:
-        return self.agent.prompt.frame(state.get("fields") or {}, self.said(state))
+        if self._frame is None:
+            self._frame = self.agent.prompt.frame(state.get("fields") or {}, self.said(state))
+        return self._frame
 
     def standing_tokens(self, state: State) -> int:
         """What every request starts with: the prompt, the tools and the summary."""
