@@ -141,6 +141,23 @@ def test_failing_summaries_lose_nothing_and_catch_up(make, model, failure):
     assert graph.get_state(on("t")).values["summary"]
 
 
+def test_a_slow_failure_is_not_repeated_every_turn(make, model, monkeypatch):
+    clock = [0]
+    monkeypatch.setattr("chatkeep.models.model.monotonic", lambda: clock[0])
+
+    def time_out(request):
+        clock[0] += 30
+        return TimeoutError()
+
+    model.summary = time_out
+    graph = make(budget=600)
+    chatter(graph, 40)
+    assert len(model.requests("summary")) == 1
+    model.summary = "They talked."
+    clock[0] += 600
+    assert graph.invoke("Later", thread_id="t")["summary"]
+
+
 def test_an_old_reply_larger_than_the_budget_is_summarised_in_pieces(make, model):
     model.reply = " ".join(f"w{n}" for n in range(2000))
     graph = make(budget=800)
@@ -148,7 +165,7 @@ def test_an_old_reply_larger_than_the_budget_is_summarised_in_pieces(make, model
     long_reply, model.reply = model.reply, "Noted."
     chatter(graph, 8)
     pieces = model.requests("summary")
-    assert long_reply in "".join(piece[-1].text for piece in pieces)
+    assert long_reply in "".join(piece[-1].text.rpartition("\n---\n")[0] for piece in pieces)
     assert max(map(size, pieces)) <= 800
 
 

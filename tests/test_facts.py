@@ -75,6 +75,14 @@ def test_a_correction_replaces_the_value_and_keeps_the_earlier_ones(graph, model
     assert model.last[0].text.endswith("- city: Beijing")
 
 
+@pytest.mark.parametrize("key", ["current location", "Residence", "居住地"])
+def test_a_correction_under_another_name_is_still_a_correction(graph, model, key):
+    say(graph, "my city is Beijing")
+    model.extract = fact("I moved to Shanghai", key, "Shanghai")
+    say(graph, "I moved to Shanghai")
+    assert known(graph) == {key: "Shanghai"}
+
+
 def test_one_preference_said_three_ways_is_one_fact(graph, model):
     for quote, key, value in [
         ("I like green tea", "favorite_drink", "green tea"),

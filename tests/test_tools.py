@@ -59,7 +59,7 @@ def test_summaries_take_whole_exchanges(make, model):
     assert len(graph.memory.history("t")) == 80
     for request in model.requests():
         assert_valid(request)
-    first = model.requests("summary")[0][-1].text
+    first = model.requests("summary")[0][-1].text.rpartition("\n---\n")[0]
     assert first.startswith("user: ") and first.endswith("weather: Sunny.\nassistant: Done.")
 
 

@@ -66,9 +66,11 @@ def wire_plain(responder: NodeFunction) -> StateGraph[Any, Any, Any, Any]:
 def chores_due(state: State, config: RunnableConfig) -> list[str]:
     """A user's other threads need new facts now. A lone thread needs them only once it forgets."""
     turn = turn_of(config)
+    if turn.agent.memory_model is None or turn.agent.memory_model.resting:
+        return []
     if summary_target(state, turn) is not None:
         return CHORES
-    return ["extract"] if turn.thread.user_id and turn.agent.memory_model else []
+    return ["extract"] if turn.thread.user_id else []
 
 
 def next_after_reply(state: State, config: RunnableConfig) -> list[str]:

@@ -13,6 +13,15 @@ from chatkeep.messages import given_id
 
 # Models name one thing in many ways: "user's current city", "favourite_drink", "preferred drink".
 _FILLER = frozenset(terms("user current favorite favourite preferred preference likes 用户 目前"))
+_SAME_TOPIC = {
+    form: synonyms[0]
+    for synonyms in (
+        "citi locat resid home live 城市 居住地 所在地 住处".split(),
+        "job occup profess work 职业 工作".split(),
+        "name 名字 姓名".split(),
+    )
+    for form in synonyms
+}
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,8 @@ class Finding(TypedDict):
 
 def topic_of(key: str) -> str:
     words = re.sub("[_-]", " ", key)
-    return " ".join(sorted(set(terms(words)) - _FILLER)) or comparable(words)
+    topic = " ".join(sorted(set(terms(words)) - _FILLER)) or comparable(words)
+    return _SAME_TOPIC.get(comparable(words)) or _SAME_TOPIC.get(topic, topic)
 
 
 def current(db: Database, branch: Branch) -> list[Fact]:

@@ -1,7 +1,9 @@
 """A chat model, with what is known about its provider and what it has shown in use."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any, TypeAlias
 
 from langchain_core.language_models import LanguageModelInput
@@ -29,6 +31,8 @@ from chatkeep.steps import Steps, call
 Chat: TypeAlias = Runnable[LanguageModelInput, Any]
 
 _LARGEST_CAP = 8192
+_SLOW_SECONDS = 3
+_LONGEST_REST = 600
 
 
 class UnusableAnswerError(IncompleteReplyError):
@@ -44,6 +48,7 @@ class Model:
     impatient: Chat | None = None
     _takes_options: bool = True
     _cap_factor: int = 1
+    _rests_until: float = -math.inf
 
     @property
     def profile(self) -> Mapping[str, Any]:
@@ -80,6 +85,26 @@ class Model:
         schema: Mapping[str, Any] | None = None,
     ) -> Steps[str]:
         """Text that the user does not see, from a model that has read all of the request."""
+        started = monotonic()
+        try:
+            return (yield from self._chore(messages, config, cap, schema))
+        except Exception:
+            # A turn ends only when its chores have, so a slow failure must not recur every turn.
+            if (spent := monotonic() - started) > _SLOW_SECONDS:
+                self._rests_until = monotonic() + min(10 * spent, _LONGEST_REST)
+            raise
+
+    @property
+    def resting(self) -> bool:
+        return monotonic() < self._rests_until
+
+    def _chore(
+        self,
+        messages: Sequence[BaseMessage],
+        config: RunnableConfig,
+        cap: int,
+        schema: Mapping[str, Any] | None,
+    ) -> Steps[str]:
         config = config | {"tags": [*config.get("tags", ()), TAG_NOSTREAM]}
         chat = self.impatient or self.chat
         options = self._options(cap, schema)
@@ -122,8 +147,9 @@ class Model:
             body["response_format"] = {"type": "json_schema", "json_schema": json_schema}
         elif schema:
             body["response_format"] = {"type": "json_object"}
-        # Small models wander at their usual temperature; hosted reasoning models refuse any other.
-        return {"extra_body": body | ({"temperature": 0} if self.provider.one_at_a_time else {})}
+        if self.provider.one_at_a_time:  # Small models wander; large ones may refuse the setting.
+            body["temperature"] = 0 if schema else 0.3
+        return {"extra_body": body}
 
 
 def open_model(

@@ -70,7 +70,12 @@ PROVIDERS = {
     "local": Provider(
         "the embedded model",
         thinking_off={"chat_template_kwargs": {"enable_thinking": False}},
-        options={"max_tokens": 1024, "timeout": 1800, "stream_chunk_timeout": 1800},
+        options={
+            "max_tokens": 1024,
+            "temperature": 0.3,
+            "timeout": 1800,
+            "stream_chunk_timeout": 1800,
+        },
         window=4096,  # Half of what it is started with: a CPU reads 35 tokens a second.
         recall_budget=300,
         one_at_a_time=True,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.errors import RefusedError
@@ -25,9 +25,19 @@ logger = logging.getLogger(__name__)
 _INSTRUCTIONS = (
     "List the lasting facts that the user states about themselves, such as name, home, work, "
     "family, health and tastes. Skip questions and requests. Do not answer the messages.\n"
-    'Reply in JSON: {"facts": [{"quote": "their exact words", "key": "topic", "value": "the fact '
-    'in a few of their words"}]}, or {"facts": []} if there are none.'
+    'Reply in JSON, as {"facts": [{"quote": ..., "key": ..., "value": ...}]}. Copy each quote and '
+    "value from the user's words."
 )
+# Without examples, small models fill the fields with the words that describe them.
+_EXAMPLES = [
+    HumanMessage("How far away is the moon? Write me a poem about it."),
+    AIMessage('{"facts": []}'),
+    HumanMessage("Morning! I work as a welder and I have two parrots. Any tips?"),
+    AIMessage(
+        '{"facts": [{"quote": "I work as a welder", "key": "job", "value": "welder"}, '
+        '{"quote": "I have two parrots", "key": "pets", "value": "two parrots"}]}'
+    ),
+]
 _KNOWN = "\nFor a change to one of these, use its key and give the whole new value:\n"
 _TEXT = {"type": "string", "maxLength": 200}
 _FACT = {"quote": _TEXT, "key": {"type": "string", "maxLength": 40}, "value": _TEXT}
@@ -38,6 +48,7 @@ _SCHEMA = {
     "required": ["facts"],
     "additionalProperties": False,
 }
+_NOT_FACTS = ("greeting", "question", "reminder", "request", "task", "topic")
 _CALLS = 3  # In one turn, when there is a backlog.
 _BACKLOG = 600
 _LONGEST = 300
@@ -101,7 +112,8 @@ def _request(
     counter, room = model.gauge.counter, model.gauge.within(budget)
     listed = counter.clip("\n".join(map(fact_line, known)), room // 10, keep_end=True)
     instructions = SystemMessage(_INSTRUCTIONS + (listed and _KNOWN + listed))
-    room = max(room - counter.messages([instructions, HumanMessage("")]), 50)
+    opening = [instructions, *(_EXAMPLES if counter.messages(_EXAMPLES) < room / 6 else ())]
+    room = max(room - counter.messages([*opening, HumanMessage("")]), 50)
     texts: list[str] = []
     for statement in statements:
         text = statement.text
@@ -113,7 +125,7 @@ def _request(
             text = f"{counter.clip(text, half)}\n…\n{counter.clip(text, half, keep_end=True)}"
         texts.append(text)
         room -= size
-    return [instructions, HumanMessage("\n\n".join(texts))], len(texts)
+    return [*opening, HumanMessage("\n\n".join(texts))], len(texts)
 
 
 def _checked(
@@ -125,7 +137,7 @@ def _checked(
         return
     for item in items if isinstance(items, list) else ():
         key, value, quote = (_field(item, name) for name in ("key", "value", "quote"))
-        if not (key and value and quote):
+        if not (key and value and quote) or key.lower() in _NOT_FACTS:
             continue
         wanted = comparable(quote).strip("\"'“”.。")
         source = next((s for s in reversed(statements) if wanted in comparable(s.text)), None)

@@ -12,6 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from chatkeep.errors import RefusedError
 from chatkeep.memory import archive
 from chatkeep.models.model import Model
+from chatkeep.models.tokens import MESSAGE_TOKENS
 from chatkeep.nodes.state import State, Update
 from chatkeep.nodes.turn import Turn
 from chatkeep.request.quoting import SUMMARY_HEADING
@@ -20,6 +21,7 @@ from chatkeep.steps import Steps, blocking
 
 logger = logging.getLogger(__name__)
 
+_END = "\n---\n"
 _PIECES = 4  # In one turn, when there is a backlog.
 
 
@@ -27,6 +29,7 @@ class _Wording(NamedTuple):
     summarize: str
     condense: str
     form: str
+    cue: str  # After the text, or a small model just carries on with it.
 
 
 _ENGLISH = _Wording(
@@ -34,11 +37,13 @@ _ENGLISH = _Wording(
     "names, numbers and open questions. Do not continue it.",
     "Condense these notes on a conversation. Keep the dates, names and numbers that matter most.",
     "Write plain text in the conversation's language, in at most {words} words.",
+    "Now describe the above in a few sentences, in the third person.",
 )
 _CHINESE = _Wording(
     "请把这段对话总结成简短的摘要：用户是谁、想要什么、已做的决定、名称、数字和未解决的问题。不要续写对话。",
     "请精简这些对话摘要，保留最重要的日期、名称和数字。",
     "用中文纯文本书写，不超过{words}字。",
+    "请用第三人称简要概括以上内容。",
 )
 _HAN = regex.compile(r"\p{Han}")
 _KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
@@ -54,8 +59,6 @@ class _Piece(NamedTuple):
 def summary_target(state: State, turn: Turn) -> int | None:
     """The seq to summarise up to, or None while the window has room and nothing is overdue."""
     agent = turn.agent
-    if agent.memory_model is None:
-        return None
     cursor, before = state.get("summarized", 0), state.get("before", 0)
     unread = [past for past in turn.past(state) if past.last > cursor]
     if total(unread) > turn.window_limit(state):
@@ -81,8 +84,11 @@ def fold(turn: Turn, notes: Update, target: int, config: RunnableConfig) -> Step
     assert model is not None
     counter, share = agent.gauge.counter, agent.shares.summary
     words = max(20, min(agent.summary_words, share // 2))
-    wording = max(counter.text(agent.summary_instructions or ""), counter.text(_CHINESE.summarize))
-    room = max(model.gauge.within(agent.budget) - wording - 60, 50)
+    wording = max(
+        counter.text(f"{agent.summary_instructions or w.summarize} {w.form}{_END}{w.cue}")
+        for w in (_ENGLISH, _CHINESE)
+    )
+    room = max(model.gauge.within(agent.budget) - wording - 3 * MESSAGE_TOKENS, 50)
     pieces = _pieces(turn, notes["summarized"], notes["offset"], target, room)
     for piece in (yield from blocking(list, islice(pieces, _PIECES))):
         summary = notes["summary"]
@@ -122,7 +128,8 @@ def _write(
     han = len(_HAN.findall(text))
     wording = _CHINESE if han > len(text) / 8 and len(_KANA.findall(text)) < han / 5 else _ENGLISH
     task = wording.condense if condensing else instructions or wording.summarize
-    request = [SystemMessage(f"{task}\n{wording.form.format(words=words)}"), HumanMessage(text)]
+    form = wording.form.format(words=words)
+    request = [SystemMessage(f"{task}\n{form}"), HumanMessage(f"{text}{_END}{wording.cue}")]
     return (yield from model.chore(request, config, cap=200 + 4 * words))
 
 
