@@ -73,16 +73,16 @@ def storable(message: BaseMessage) -> BaseMessage:
     if isinstance(message, BaseMessageChunk):
         message = message_chunk_to_message(message)
     if any(not text.isascii() and _SURROGATE.search(text) for text in strings(vars(message))):
-        return message.model_copy(update=_well_formed(vars(message)))
+        return message.model_copy(update=well_formed(vars(message)))
     return message
 
 
-def _well_formed(value: Any) -> Any:
+def well_formed(value: Any) -> Any:
     if isinstance(value, str):
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, dict):
-        return {_well_formed(key): _well_formed(item) for key, item in value.items()}
-    return [_well_formed(item) for item in value] if isinstance(value, list) else value
+        return {well_formed(key): well_formed(item) for key, item in value.items()}
+    return [well_formed(item) for item in value] if isinstance(value, list) else value
 
 
 def within_limits(message: BaseMessage) -> BaseMessage:
@@ -130,6 +130,11 @@ def role_of(message: BaseMessage) -> str:
     if isinstance(message, ChatMessage):
         return _ROLES.get(message.role, message.role)
     return _ROLES.get(message.type, message.type)
+
+
+def starts_turn(role: str, previous_role: str) -> bool:
+    """A turn starts at a user's message, or at the system messages just before one."""
+    return role in ("user", "system") and previous_role != "system"
 
 
 def speaker(fields: Mapping[str, Any]) -> str:

@@ -41,6 +41,13 @@ def test_an_image_is_sent_and_then_a_text_only_model_gets_a_placeholder(make, pr
     assert graph.memory.history("t")[0].content == content
 
 
+def test_one_threads_rejected_image_does_not_hide_anothers(make, provider):
+    graph = make(provider.model(), base_url=provider.url)
+    for thread_id, provider.vision in (("broken", False), ("fine", True)):
+        graph.invoke(HumanMessage([image()], id="1"), thread_id=thread_id)
+    assert provider.bodies[-1]["messages"][-1]["content"] == [image()]
+
+
 def test_an_image_url_is_passed_on_and_never_fetched(make, provider):
     fetched = []
     provider.RequestHandlerClass = type(

@@ -240,3 +240,19 @@ def test_appended_messages_join_the_state_with_their_times(graph, model):
     assert graph.memory.history("t")[2].response_metadata == old.response_metadata
     with pytest.raises(UsageError, match="ISO 8601"):
         graph.memory.append("t", [HumanMessage("x", response_metadata={"created_at": "Monday"})])
+
+
+def test_a_value_that_the_saver_cannot_encode_does_not_block_the_thread(make):
+    graph = make(Fake(reply=AIMessage("Big.", response_metadata={"n": 2**70})))
+    chatter(graph, 2)
+    assert graph.get_state(on("t")).values["messages"][1].response_metadata == {"n": 2**70}
+
+
+def test_the_summary_can_be_set_and_cleared_but_not_broken(graph, model):
+    graph.invoke("a", thread_id="t")
+    with pytest.raises(UsageError, match="must be text"):
+        graph.update_state(on("t"), {"summary": ["x"]})
+    for summary in ("They like kayaks.", None):
+        graph.update_state(on("t"), {"summary": summary})
+        graph.invoke("b", thread_id="t")
+        assert ("kayaks" in model.last[0].text) == bool(summary)

@@ -6,8 +6,9 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
 from chatkeep import UsageError
+from chatkeep.errors import RequestRefusedError
 from tests.conftest import every_backend
-from tests.support.fakes import chatter, flat
+from tests.support.fakes import chatter, flat, on
 
 PHONE = '{"facts": [{"quote": "call 13800138000", "key": "phone", "value": "13800138000"}]}'
 
@@ -141,3 +142,26 @@ def test_a_wrong_fact_can_be_deleted(graph, model):
     assert known(graph) == {"name": "Lin"}
     with pytest.raises(UsageError, match="no fact named 'city'"):
         graph.memory.delete_fact("city", user_id="u")
+
+
+def test_a_deleted_fact_stays_deleted_after_an_edit_before_it(graph):
+    reply = say(graph, "hello")["messages"][-1]
+    say(graph, "my pet is Rex")
+    graph.memory.delete_fact("pet", user_id="u")
+    graph.update_state(on("t"), {"messages": [AIMessage("Edited.", id=reply.id)]})
+    say(graph, "again")
+    assert known(graph) == {}
+
+
+def test_half_an_emoji_in_a_value_is_mended(graph, model):
+    model.extract = fact("I like cats", "likes", "cats \ud83d")
+    say(graph, "I like cats")
+    assert known(graph) == {"likes": "cats \ufffd"}
+
+
+def test_a_fact_that_moderation_refuses_does_not_cost_the_recent_turns(graph, model):
+    say(graph, "my hobby is taboo", "old")
+    model.reply = lambda r: RequestRefusedError("No.") if "taboo" in flat(r) else "Noted."
+    say(graph, "first")
+    say(graph, "second")
+    assert [message.text for message in model.last[1:]] == ["first", "Noted.", "second"]

@@ -196,3 +196,40 @@ def test_a_vague_call_erases_nothing(graph, arguments):
     with pytest.raises(UsageError):
         graph.memory.forget(**arguments)
     assert len(graph.memory.history("t")) == 2
+
+
+def test_a_system_message_belongs_to_the_turn_that_it_opens(graph):
+    graph.invoke("innocent", thread_id="t")
+    graph.invoke([("system", f"On record: {PHONE}"), ("user", "What is on record?")], thread_id="t")
+    graph.memory.forget("t", containing=PHONE)
+    assert texts(graph.memory.history("t")) == ["innocent", "Noted."]
+
+
+@pytest.mark.parametrize(
+    "written", ["138\u20110013\u20138000", "13,800,138,000", "１３８/0013/8000"]
+)
+def test_a_number_is_found_however_it_is_grouped(graph, written):
+    graph.memory.append("t", [f"Call {written}."])
+    assert graph.memory.forget("t", containing=PHONE).messages == 1
+
+
+@on_sqlite
+def test_the_question_of_a_paused_tool_is_reached(make, model):
+    @tool
+    def dial():
+        """Ask first."""
+        return interrupt({"type": f"Dial {PHONE}?"})
+
+    model.reply = calls("dial")
+    graph = make(tools=[dial])
+    graph.invoke("Go", thread_id="t")
+    graph.memory.forget("t", containing=PHONE)
+    assert PHONE.encode() not in everything_stored(graph)
+
+
+def test_a_client_that_resends_its_copy_does_not_bring_a_turn_back(graph):
+    graph.invoke(f"Call {PHONE}", thread_id="t")
+    copy = graph.invoke("kept", thread_id="t")["messages"]
+    graph.memory.forget("t", containing=PHONE)
+    graph.invoke([*copy, HumanMessage("next")], thread_id="t")
+    assert texts(graph.memory.history("t"))[::2] == ["kept", "next"]

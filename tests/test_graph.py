@@ -49,6 +49,7 @@ def test_the_first_turn_is_one_call_and_skips_the_memory_nodes(graph, model):
         ("hi", {"thread_id": None}, "thread id is missing"),
         ({"input": "hi"}, {"thread_id": "t"}, r"\['input'\].*graph.invoke"),
         ({"messages": "hi", "x": 1}, {"thread_id": "t"}, "only 'messages'"),
+        ("hi", {"thread_id": ""}, "thread_id is empty"),
         ("  ", {"thread_id": "t"}, "empty"),
         (42, {"thread_id": "t"}, "Expected text"),
         ("hi", {"thread_id": ["t"]}, "must be text"),

@@ -108,6 +108,7 @@ def lines(*values):
         ("t.JSON", lines({"model": "x", "messages": PAIR})),
         ("t.jsonl", lines(PAIR[0]) + "\n" + lines(PAIR[1])),
         ("t", lines(*PAIR)),
+        ("t.jsonl", json.dumps(PAIR, indent=1)),
         ("x.jsonl", lines(*({"session_id": "t", **message} for message in PAIR))),
         ("x.jsonl", lines({"id": "t", "messages": PAIR})),
         ("x.json", lines([{"conversation_id": "t", "messages": PAIR}])),
@@ -115,7 +116,7 @@ def lines(*values):
         ("t.json", lines([{**PAIR[0], "role": "User"}, {**PAIR[1], "role": "model"}])),
         ("t.json", lines([HumanMessage("我叫小明").to_json(), AIMessage("Hi").model_dump()])),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_files_as_people_save_them(memory, tmp_path, name, text, encoding, newline):
     (tmp_path / name).write_text(text, encoding=encoding, newline=newline)

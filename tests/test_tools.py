@@ -1,7 +1,7 @@
 """The tool loop, and pausing it."""
 
 import pytest
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, RemoveMessage
 from langchain_core.tools import tool
 from langgraph.types import Command, interrupt
 
@@ -175,3 +175,24 @@ def test_the_memory_tool_searches_only_this_users_threads(make, model):
     assert "Rex" not in model.last[-1].text
     graph.invoke("Look it up", thread_id="nobody's")
     assert model.last[-1].text == "Nothing was found."
+
+
+def test_replies_in_the_input_are_not_tool_steps(make, model):
+    model.reply = calling("weather")
+    earlier = [("user", "q"), ("ai", "a")] * 12
+    assert (
+        texts(make(tools=[weather]).invoke([*earlier, "Go"], thread_id="t")["messages"])[-2]
+        == "Sunny."
+    )
+
+
+def test_an_edit_during_a_pause_counts_once_the_turn_finishes(make, model):
+    graph = make(tools=[pay])
+    chatter(graph, 1)
+    model.reply = calling("pay")
+    messages = graph.invoke("Go", thread_id="t")["messages"]
+    graph.update_state(
+        on("t"), {"messages": [RemoveMessage(m.id) for m in messages[:2]]}, "respond"
+    )
+    graph.invoke(Command(resume="yes"), thread_id="t")
+    assert texts(graph.memory.history("t")) == ["Go", "", "Paid: yes", "Done."]

@@ -3,6 +3,7 @@
 Commands import the library only when they run, which keeps `--help` quick.
 """
 
+import io
 import logging
 import sys
 
@@ -39,6 +40,8 @@ for command in (
 def main() -> None:
     # Left alone, the library's warnings about a summary would land in the middle of a reply.
     logging.getLogger("chatkeep").addHandler(logging.NullHandler())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A legacy console has no emoji.
     try:
         app(prog_name="chatkeep")
     except ChatkeepError as error:

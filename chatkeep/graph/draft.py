@@ -145,15 +145,20 @@ class Draft(Snapshots):
             self.agent.memory.db.saver.keep_newest(name, max(keep - len(roots), 0))
         for put in puts:
             values = put.checkpoint["channel_values"]
-            values = values if put.namespace else lightened(values)
-            versions = put.checkpoint["channel_versions"]
-            self.saver.put(
-                locate(name, put.parent, put.namespace),
-                put.checkpoint | {"channel_values": values},
-                put.metadata,
-                {channel: versions[channel] for channel in values if channel in versions},
-            )
+            try:
+                self._write(put, values if put.namespace else lightened(values))
+            except TypeError:  # The archive takes values that a saver cannot, such as 2**64.
+                self._write(put, lightened(values, everything=True))
         for task in () if finished else self.writes:
             number = self._new_ids.get(task.checkpoint_id, task.checkpoint_id)
             where = locate(name, number, task.namespace)
             self.saver.put_writes(where, task.writes, task.task_id, task.task_path)
+
+    def _write(self, put: Put, values: dict[str, Any]) -> None:
+        versions = put.checkpoint["channel_versions"]
+        self.saver.put(
+            locate(self.thread.name, put.parent, put.namespace),
+            put.checkpoint | {"channel_values": values},
+            put.metadata,
+            {channel: versions[channel] for channel in values if channel in versions},
+        )

@@ -7,11 +7,12 @@ from typing import Any, cast
 
 from langchain_core.messages import BaseMessage
 
+from chatkeep.errors import UsageError
 from chatkeep.graph.draft import Draft
 from chatkeep.memory import archive, facts, threads
 from chatkeep.memory.explanation import Report
 from chatkeep.memory.records import Notes, Stored, blank_notes
-from chatkeep.messages import storable
+from chatkeep.messages import storable, well_formed
 from chatkeep.nodes.state import THROUGH_THIS_TURN
 from chatkeep.nodes.turn import Outcome
 
@@ -32,7 +33,7 @@ def save_finished(draft: Draft, outcome: Outcome, stored: Sequence[BaseMessage])
     checkpoint, thread, db = draft.final.checkpoint, draft.thread, draft.agent.memory.db
     values = checkpoint["channel_values"]
     with _writing(draft, finished=True, report=outcome.report):
-        positions, added, first_changed = _archive(draft, outcome.messages, stored, values)
+        positions, added, replaced = _archive(draft, outcome.messages, stored, values)
         for finding in outcome.learned:
             source = added.get(finding["uid"])
             if source is None and finding["seq"]:
@@ -41,7 +42,7 @@ def save_finished(draft: Draft, outcome: Outcome, stored: Sequence[BaseMessage])
             if source:
                 facts.save(db, thread, finding, source, just_said=finding["seq"] is None)
 
-        thread.notes = _notes(values, thread.head, first_changed)
+        thread.notes = _notes(values, thread.head, added, replaced)
         window = {
             str(message.id): positions[str(message.id)] for message in values.get("messages", ())
         }
@@ -85,10 +86,10 @@ def _archive(
     messages: Sequence[BaseMessage],
     stored: Sequence[BaseMessage],
     values: Mapping[str, Any],
-) -> tuple[dict[str, int], dict[str, Stored], int | None]:
+) -> tuple[dict[str, int], dict[str, Stored], dict[str | None, Stored]]:
     """Make the live branch end in `messages`: a new turn, an edit and a fork are all this.
 
-    Returns each message's seq, the new rows by id, and the first seq that was replaced.
+    Returns each message's seq, and the new and the replaced rows by id.
     """
     db, thread = draft.agent.memory.db, draft.thread
     old: dict[str, int] = values.get("positions", {})
@@ -107,15 +108,33 @@ def _archive(
     added = {r.uid: r for r in archive.add(db, thread, fresh, times=times, answered_together=True)}
     facts.carry_over(db, thread, [(replaced[uid], added[uid]) for uid in added if uid in replaced])
     positions |= {uid: row.seq for uid, row in added.items()}
-    return positions, added, min((row.seq for row in replaced.values()), default=None)
+    return positions, added, replaced
 
 
-def _notes(values: Mapping[str, Any], head: int, first_changed: int | None) -> Notes:
-    notes = cast(Notes, {name: values.get(name, blank) for name, blank in blank_notes().items()})
+def _notes(
+    values: Mapping[str, Any],
+    head: int,
+    added: Mapping[str, Stored],
+    replaced: Mapping[str | None, Stored],
+) -> Notes:
+    notes = cast(Notes, {name: values.get(name) or blank for name, blank in blank_notes().items()})
+    if not isinstance(notes["summary"], str):
+        raise UsageError(f"summary must be text, not {notes['summary']!r:.60}.")
+    notes["summary"] = well_formed(notes["summary"]).replace("\0", "")
     if notes["extracted"] == THROUGH_THIS_TURN:
         notes["extracted"] = head
-    if first_changed is not None:
+    if replaced:
         notes["offset"] = 0
-        if first_changed <= notes["summarized"]:  # The summary tells of a message that is gone.
-            notes.update({"summary": "", "summarized": 0})
+        if min(row.seq for row in replaced.values()) <= notes["summarized"]:
+            notes.update({"summary": "", "summarized": 0})  # It tells of a message that is gone.
+        read = notes["extracted"]
+        for uid, row in added.items():  # What was only stored anew needs no second reading.
+            old = replaced.get(uid)
+            if (
+                not old
+                or old.seq > read
+                or (row.fields["type"] == "human" and old.text != row.text)
+            ):
+                break
+            notes["extracted"] = max(read, row.seq)
     return notes

@@ -50,7 +50,8 @@ class Session:
 
     @property
     def mid_turn(self) -> bool:
-        return len(self.values.get("messages", ())) > len(self.values.get("positions", ()))
+        stored = self.values.get("positions", {})
+        return any(message.id not in stored for message in self.values.get("messages", ()))
 
     @property
     def settled(self) -> bool:
@@ -73,6 +74,8 @@ class Session:
     def _begin(self, name: str, messages: list[BaseMessage] | None, command: Any) -> Any:
         thread = threads.for_user(self.agent.memory.db, name, self.address.user_id)
         thread = self._reconciled(thread)
+        if not (thread.id or name) and self.agent.model:  # One may have been imported.
+            raise UsageError("thread_id is empty, which would make strangers share one thread.")
         if not thread.id:
             self._on_first_use(thread)
         elif thread.unclaimed:  # Now, so that this very turn knows what the user's others know.
@@ -133,7 +136,10 @@ class Session:
         if outside and (resent or not window):  # Only then, as this reads the whole thread.
             resent |= archive.known_ids(self.agent.memory.db, self.draft.thread, outside)
         edits = [m for m in earlier if m.id in window and m.content != window[m.id].content]
-        fresh = [*(m for m in messages[:-1] if m.id not in resent), *messages[-1:]]
+        # An unknown message among the known ones was edited out or forgotten, and stays so.
+        known = max((index for index, m in enumerate(earlier) if m.id in resent), default=-1)
+        fresh = [m for m in messages[: known + 1] if m.type == "system" and m.id not in resent]
+        fresh += messages[known + 1 :]
         return [*edits, *identified(fresh, window)]
 
     def save(self, waiting: Callable[[], bool]) -> None:
@@ -171,7 +177,7 @@ class Session:
 def _drop_unfinished(base: CheckpointTuple) -> None:
     values = base.checkpoint["channel_values"]
     stored: Mapping[str, int] = values.get("positions", {})
-    if len(values.get("messages", ())) > len(stored):
+    if any(message.id not in stored for message in values.get("messages", ())):
         values["messages"] = [message for message in values["messages"] if message.id in stored]
         values.update(fields=None, learned=None, extracted=max(values.get("extracted", 0), 0))
     base.metadata.pop("run_id", None)  # LangGraph ignores the input of a run whose id it has seen.

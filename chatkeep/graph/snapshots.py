@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ChatMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     Checkpoint,
@@ -142,12 +142,15 @@ def locate(thread_id: str, checkpoint_id: str | None, namespace: str = "") -> Ru
     return {"configurable": where | ({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
 
 
-def lightened(values: Mapping[str, Any]) -> dict[str, Any]:
+def lightened(values: Mapping[str, Any], everything: bool = False) -> dict[str, Any]:
     """State as it is saved: an image or a long text is stored once, in the archive."""
     positions = values.get("positions", {})
     if not positions:
         return dict(values)
-    messages = [_stub(m) if m.id in positions and _is_heavy(m) else m for m in values["messages"]]
+    messages = [
+        _stub(m) if m.id in positions and (everything or _is_heavy(m)) else m
+        for m in values["messages"]
+    ]
     return {**values, "messages": messages}
 
 
@@ -161,5 +164,6 @@ def _is_heavy(message: BaseMessage) -> bool:
 
 
 def _stub(message: BaseMessage) -> BaseMessage:
-    bare = {"content": "", "additional_kwargs": {_STUB: True}}
-    return message.model_copy(update=bare | ({"artifact": None} if message.type == "tool" else {}))
+    return ChatMessage(
+        content="", role=message.type, id=message.id, additional_kwargs={_STUB: True}
+    )

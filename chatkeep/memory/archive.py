@@ -11,7 +11,7 @@ from chatkeep.checkpoints.database import Database
 from chatkeep.errors import UsageError
 from chatkeep.memory import index, threads
 from chatkeep.memory.records import THREAD_SPAN, Branch, Stored, Thread, encode, now, stated_time
-from chatkeep.messages import identified, role_of
+from chatkeep.messages import identified, role_of, starts_turn
 
 _PAGE = 200
 _FACT_COLUMNS = "topic, name, value, quote, rank"
@@ -119,12 +119,14 @@ def add(
     columns = []
     moment = now()
     turn, previous = 0, ""
-    if messages and role_of(messages[0]) != "user":
+    if messages and not starts_turn(role_of(messages[0]), ""):
         turn = next((row.turn for row in newest(db, thread, 1)), 0)
     for message in messages:
         thread.last_seq += 1
         role = role_of(message)
-        if not turn or (role == "user" and not (answered_together and previous == "user")):
+        if not turn or (
+            starts_turn(role, previous) and not (answered_together and previous == "user")
+        ):
             turn = thread.last_seq
         previous = role
         time = (times or {}).get(message.id, moment)

@@ -7,6 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.types import Interrupt
 
 from chatkeep.checkpoints.database import Database
 from chatkeep.memory import archive, origins, threads
@@ -15,8 +16,8 @@ from chatkeep.memory.terms import comparable
 
 QUOTATION_TAG = "recalled"  # Marks text that was copied from other messages.
 _RESUMMARIZED = 2000  # Messages that a dropped summary is rebuilt from.
-_NUMBER = re.compile(r"\+?[\d\s().-]+")
-_SEPARATORS = r"[\s().-]{0,3}"
+_SEPARATOR = r"[\s().,/\u2010-\u2015\u2212-]"
+_NUMBER = re.compile(rf"\+?(\d|{_SEPARATOR})+")
 _BASE64 = re.compile(r"data:[^,]*;base64,[A-Za-z0-9+/=]*")
 
 _BOOKKEEPING = frozenset(
@@ -45,7 +46,7 @@ def holding(text: str) -> Test:
     wanted = comparable(text)
     digits = re.findall(r"\d", wanted)
     is_number = _NUMBER.fullmatch(wanted) and len(digits) >= 6
-    pattern = re.compile(_SEPARATORS.join(digits) if is_number else re.escape(wanted))
+    pattern = re.compile(f"{_SEPARATOR}{{0,3}}".join(digits) if is_number else re.escape(wanted))
     return lambda value: any(pattern.search(comparable(piece)) for piece in _words(value))
 
 
@@ -53,6 +54,8 @@ def _words(value: Any) -> Iterator[str]:
     """The text in a value, without the labels, counts and image data that could match by chance."""
     if isinstance(value, BaseMessage):
         value = vars(value) | {"id": None}
+    elif isinstance(value, Interrupt):
+        value = {"args": value.value}
     if isinstance(value, dict):
         # A tool's arguments and artifact are the user's data, whatever their keys are called.
         yield from (repr(value[key]) for key in ("args", "artifact") if value.get(key) is not None)

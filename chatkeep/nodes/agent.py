@@ -51,8 +51,10 @@ class Agent:
     summary_instructions: str | None = None
     summary_words: int = SUMMARY_WORDS
     keep_checkpoints: int = KEEP_CHECKPOINTS
-    # By message, not by model: one broken image must not hide everybody else's.
-    refused_attachments: deque[str | None] = field(default_factory=lambda: deque(maxlen=1000))
+    # By thread and message, not by model: one broken image must not hide everybody else's.
+    refused_attachments: deque[tuple[str, str | None]] = field(
+        default_factory=lambda: deque(maxlen=1000)
+    )
 
     def __post_init__(self) -> None:
         lowest = {"budget": 1, "recall_budget": 0, "summary_words": 1, "keep_checkpoints": 1}
@@ -71,10 +73,11 @@ class Agent:
     def shares(self) -> Shares:
         return Shares(self.gauge.within(self.budget), self.recall_budget)
 
-    @property
-    def presenter(self) -> Presenter:
+    def presenter(self, thread_id: str) -> Presenter:
         blind = self.model is not None and self.model.profile.get("image_inputs") is False
-        unseen = None if blind else set(self.refused_attachments)
+        unseen = (
+            None if blind else {m for t, m in self.refused_attachments.copy() if t == thread_id}
+        )
         return Presenter(self.gauge.counter, bool(self.tools), self.message_filter, unseen)
 
     @property

@@ -37,7 +37,7 @@ def _surely_shown(state: State, turn: Turn) -> range | None:
     shares, counter = agent.shares, agent.gauge.counter
     room = shares.total - shares.recall - shares.facts - turn.standing_tokens(state)
     room -= counter.messages(turn.current(state))
-    sure = agent.presenter.newest_that_fit(past, room)
+    sure = turn.presenter.newest_that_fit(past, room)
     # A tool's result may have been cut, so its turn is searched like an older one.
     cut = max((t.last for t in sure if any(m.type == "tool" for m in t.stored)), default=0)
     everything = not (cut or state.get("before") or thread.user_id) and total(past) <= room

@@ -15,7 +15,7 @@ from chatkeep.nodes.recall import recall
 from chatkeep.nodes.state import State, Update
 from chatkeep.nodes.trim import fit
 from chatkeep.nodes.turn import Turn
-from chatkeep.request.builder import Request
+from chatkeep.request.builder import Recalled, Request
 from chatkeep.steps import Steps
 
 logger = logging.getLogger(__name__)
@@ -74,6 +74,8 @@ def until_taken(
             # Imported history, or another provider's replies, can hold what this one refuses.
             if request.report["recalled"]:
                 state["recalled"] = replace(state["recalled"], excerpts=[])
+            elif request.report["parts"]["facts"] or request.report["parts"]["summary"]:
+                state["recalled"], state["summary"] = Recalled(), ""
             elif request.history_tokens and budget:
                 budget, turn.history_refused = 0, True
             else:
@@ -90,7 +92,8 @@ def until_taken(
 def _hide_attachments(state: State, turn: Turn, request: Request) -> bool:
     """Providers word "no images" in too many ways to match, so any rejection counts as one."""
     refused = turn.agent.refused_attachments
-    uids = [m.id for m in state["messages"] if attachments(m) and m.id not in refused]
+    sent = [(turn.thread.name, m.id) for m in state["messages"] if attachments(m)]
+    uids = [key for key in sent if key not in refused]
     if not (uids and any(map(attachments, request.messages))):
         return False
     logger.warning("The model refuses attachments, so it gets placeholders.")

@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+from chatkeep.messages import well_formed
+
 _OPENING = re.compile(r"[{\[]")
 _LOOKS_LIKE_JSON = re.compile(r'[{\[]\s*["{]')
 
@@ -24,5 +26,5 @@ def json_object(text: str) -> dict[str, Any]:
             position = opening.end()
         else:
             if isinstance(value, dict):
-                return value
+                return dict(well_formed(value))
     raise ValueError("The answer holds no whole JSON object.")

@@ -111,7 +111,10 @@ def _condense(turn: Turn, summary: str, room: int, config: RunnableConfig) -> St
     assert model is not None
     head = model.gauge.counter.clip(summary, room)
     words = max(20, agent.shares.summary // 5)
-    shorter = yield from _write(model, head, None, words, config, condensing=True)
+    try:
+        shorter = yield from _write(model, head, None, words, config, condensing=True)
+    except RefusedError:  # It would recur, so the oldest notes make way instead.
+        return agent.gauge.counter.clip(summary, agent.shares.summary // 2, keep_end=True)
     if len(shorter) >= len(head):
         raise ValueError("The notes came back no shorter.")
     return shorter + summary[len(head) :]

@@ -11,7 +11,7 @@ from chatkeep.errors import ToolLimitError
 from chatkeep.messages import identified, storable
 from chatkeep.nodes.state import State, Update
 from chatkeep.nodes.turn import Turn
-from chatkeep.request.repair import tool_calls
+from chatkeep.request.repair import split_turns, tool_calls
 from chatkeep.steps import Steps, call
 
 _LAST_STEP = "Not run: the limit on tool calls is reached. Answer with what you have."
@@ -25,7 +25,7 @@ def wants_tools(state: State) -> bool:
 def tools(state: State, turn: Turn, config: RunnableConfig) -> Steps[Update]:
     toolbox, reply = turn.agent.tools, state["messages"][-1]
     assert toolbox is not None and isinstance(reply, AIMessage)
-    step = sum(message.type == "ai" for message in turn.current(state))
+    step = sum(message.type == "ai" for message in split_turns(turn.current(state) or [reply])[-1])
     if step > toolbox.max_steps + 1:
         raise ToolLimitError(
             f"The model still wanted tools after {toolbox.max_steps} steps. Raise max_tool_steps, "

@@ -18,7 +18,7 @@ def trim(state: State, turn: Turn, config: RunnableConfig) -> Update:
 def fit(state: State, turn: Turn, budget: int) -> Request:
     agent = turn.agent
     materials = Materials(
-        presenter=agent.presenter,
+        presenter=turn.presenter,
         thread=turn.thread,
         frame=turn.frame(state),
         past=turn.past(state),

@@ -16,7 +16,7 @@ from chatkeep.nodes.state import State, Update
 from chatkeep.request import quoting
 from chatkeep.request.prompt import Frame
 from chatkeep.request.repair import split_turns
-from chatkeep.request.window import PastTurn
+from chatkeep.request.window import PastTurn, Presenter
 from chatkeep.steps import Steps, arun, run
 
 TURN_KEY = "__chatkeep_turn"  # LangGraph keeps keys with two underscores out of checkpoints.
@@ -52,6 +52,10 @@ class Turn:
     def db(self) -> Database:
         return self.agent.memory.db
 
+    @property
+    def presenter(self) -> Presenter:
+        return self.agent.presenter(self.thread.name)
+
     def current(self, state: State) -> list[BaseMessage]:
         """The messages that are not stored yet or, when a run repeats a reply, the last turn."""
         messages, positions = state["messages"], state.get("positions", {})
@@ -73,7 +77,7 @@ class Turn:
         """The window's earlier turns. They do not change during a run, so they are sized once."""
         if self._past is None:
             messages = state["messages"]
-            self._past = self.agent.presenter.past(
+            self._past = self.presenter.past(
                 messages[: len(messages) - len(self.current(state))],
                 state.get("positions", {}),
                 self.agent.shares.old_tool_result,

@@ -14,7 +14,7 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
-from chatkeep.messages import IMAGE_BLOCKS, attachments, readable, role_of, speaker
+from chatkeep.messages import IMAGE_BLOCKS, attachments, readable, role_of, speaker, starts_turn
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # All that OpenAI allows.
 _NO_REPLY = "(no reply)"
@@ -22,12 +22,11 @@ _NO_INPUT = "(no message)"
 
 
 def split_turns(messages: Sequence[BaseMessage]) -> list[list[BaseMessage]]:
-    """A turn starts at a user's message, or at the system messages just before one."""
     turns: list[list[BaseMessage]] = []
     previous = ""
     for message in messages:
         role = role_of(message)
-        if not turns or (role in ("user", "system") and previous != "system"):
+        if not turns or starts_turn(role, previous):
             turns.append([])
         turns[-1].append(message)
         previous = role

@@ -95,7 +95,8 @@ class _File:
             first, more = next(lines, ""), next(lines, "")
         if not first:
             raise SourceError("It is empty, so its history was never saved. Restore or remove it.")
-        if self.path.suffix.lower() in _LINE_SUFFIXES or (more and _is_json(first)):
+        named_as_lines = self.path.suffix.lower() in _LINE_SUFFIXES and not first.startswith("[")
+        if named_as_lines or (more and _is_json(first)):
             self._read_lines()
         elif first.startswith("{"):
             self._read_object()
