@@ -86,7 +86,8 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"{error.name} is not installed. Run: pip install {shlex.quote(_requirement(extra))}"
+            f"The {extra} extra is not installed (no {error.name}). "
+            f"Run: pip install {shlex.quote(_requirement(extra))}"
         ) from error
 
 

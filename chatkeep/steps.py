@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from contextvars import copy_context
 from functools import cache, partial
-from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
-from langchain_core.runnables import Runnable, RunnableConfig
+if TYPE_CHECKING:  # It is slow to import, and commands that only read need none of it.
+    from langchain_core.runnables import Runnable, RunnableConfig
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -35,7 +36,7 @@ def either(run: Callable[[], T], arun: Callable[[], Awaitable[T]]) -> Steps[T]:
 
 
 def call(
-    runnable: Runnable[Any, T], value: Any, config: RunnableConfig | None = None, **kwargs: Any
+    runnable: "Runnable[Any, T]", value: Any, config: "RunnableConfig | None" = None, **kwargs: Any
 ) -> Steps[T]:
     return either(
         partial(runnable.invoke, value, config, **kwargs),

@@ -83,7 +83,9 @@ def test_looking_and_forgetting(path, tmp_path):
 
     chatkeep("export", tmp_path / "out")
     imported = chatkeep("import", tmp_path / "out", "--prefix", "copy-", "--summarize")
-    assert imported.stdout == "Imported 4 messages in 1 thread; 0 already there; 0 refused.\n"
+    assert (
+        imported.stdout == "Imported 4 messages in 1 thread; 0 messages already there; 0 refused.\n"
+    )
     assert "They talked." in Path(as_json("export", tmp_path, "-t", "copy-default")[0]).read_text()
 
 
@@ -91,6 +93,20 @@ def test_a_dry_run_creates_nothing_and_a_refusal_sets_the_exit_status(path):
     done = chatkeep("import", ROOT / "tests/data/legacy/broken", "--dry-run")
     assert (done.returncode, path.exists()) == (1, False)
     assert "zero_bytes.json: It is empty" in done.stderr
+
+
+def test_looking_at_an_old_store_does_not_write_to_it(path):
+    path.write_bytes(old := (ROOT / "tests/data/legacy/sql_default.db").read_bytes())
+    assert "chatkeep import" in chatkeep("threads").stderr
+    assert path.read_bytes() == old
+
+
+def test_the_chat_does_not_take_over_a_thread_by_switching_to_it(path):
+    Memory(path).append("unowned", ["hi"])
+    assert (
+        "no such thread" in chatkeep("chat", "--user", "ann", stdin="/threads unowned\nhi\n").stderr
+    )
+    assert [thread.thread_id for thread in Memory(path).threads("ann")] == ["default"]
 
 
 def test_stored_text_stays_text(provider, path):

@@ -316,3 +316,24 @@ def test_a_sqlite_deployment_moves_over_whole(make, model, storage, tmp_path):
     moved = make(budget=500)
     assert list(everything(moved).items()) == list(expected.items())
     assert contents(source.parent) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "used"), [("sql_default.db", "repeat"), ("langgraph_sqlite.db", "1")]
+)
+def test_an_old_store_that_chatkeep_has_written_to_still_gives_everything(
+    memory, model, samples, name, used
+):
+    import_history(samples / name, samples / name)
+    with chatkeep.create_graph(model, db=samples / name) as graph:
+        graph.invoke("new", thread_id=used)
+        expected = histories(graph.memory)
+    assert import_history(samples / name, memory).problems == []
+    assert histories(memory) == expected
+
+
+def test_an_old_table_beside_an_archive_is_read_but_for_what_was_forgotten(memory, samples):
+    with chatkeep.Memory(samples / "sql_default.db") as opened:
+        opened.forget("tools")
+    assert import_history(samples / "sql_default.db", memory).forgotten == 1
+    assert set(histories(memory)) == set(EXPECTED["sql_default.db"]) - {"tools"}

@@ -127,5 +127,10 @@ def test_studio_lists_and_continues_threads_under_their_own_ids(provider, path, 
             assert text_of(provider.bodies[-1]["messages"][1]) == "I am allergic to peanuts."
             assert [(t.thread_id, t.messages) for t in memory.threads()] == [(name, 4)]
 
+            assert "More" in str(client.threads.search())
+            memory.forget(name, containing="More")
+            wait_until(lambda: (listed := client.threads.search()) and "More" not in str(listed))
+            assert client.runs.list(thread["thread_id"]) == []
+            assert len(memory.history(name)) == 2
             memory.forget(name)
             wait_until(lambda: not client.threads.search())

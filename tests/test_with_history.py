@@ -321,3 +321,15 @@ def test_an_old_store_that_fails_is_tried_again(wrap, model):
         chain.invoke("new", S)
     chain.invoke("new", S)
     assert texts(model.last) == ["old", "new"]
+
+
+async def test_an_async_only_old_store_is_read_on_the_callers_loop(wrap, model):
+    loop = asyncio.get_running_loop()
+
+    class AsyncOnly:
+        async def aget_messages(self):
+            return [HumanMessage(str(asyncio.get_running_loop() is loop))]
+
+    chain = wrap(model, import_from=lambda session_id: AsyncOnly())
+    await chain.ainvoke("new", S)
+    assert str(chain.get_session_history("s")) == "Human: True\nHuman: new\nAI: Noted."

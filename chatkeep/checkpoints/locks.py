@@ -51,7 +51,8 @@ class Lease:
             if waited >= timeout:
                 raise ThreadBusyError(
                     f"Thread {self._thread_id!r} is still busy after {timeout:g} s. Another turn "
-                    "is running on it, or a stream was left half-read without being closed."
+                    "is running on it, a stream was left half-read without being closed, or a "
+                    "chain or tool is writing to the thread of its own turn."
                 )
             next_in_line = bool(self._held)
             pause = min(0.001 + waited / 10, 0.02) if next_in_line else random.uniform(0.005, 0.03)

@@ -95,7 +95,8 @@ class Conversation:
         thread = threads.for_user(db, checked_id(name), self.user)
         self.thread = name
         size = count(thread.length, "message") if thread.length else "new"
-        owner = f", user {thread.user_id}" if thread.user_id else ""
+        claim = "your next message gives it to " if thread.unclaimed else ""
+        owner = f", {claim}user {thread.user_id}" if thread.user_id else ""
         views.note(f"Thread  {name} ({size}{owner})\n/help lists the commands.\n")
         views.show_messages(row.dated() for row in archive.newest(db, thread, 2))
 
@@ -130,8 +131,8 @@ class Conversation:
             case "/threads", "":
                 views.show_threads(memory.threads(self.user))
             case "/threads", _:
-                if not threads.named(memory.db, checked_id(argument)).id:
-                    raise UsageError(f"There is no such thread. /new {argument} starts it.")
+                if argument not in (thread.thread_id for thread in memory.threads(self.user)):
+                    raise UsageError("You have no such thread. /threads lists them.")
                 return self._open(argument)
             case "/history", _:
                 return views.show_messages(memory.history(self.thread))

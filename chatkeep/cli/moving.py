@@ -84,7 +84,8 @@ def import_(
             views.errors.print(plain(f"{where}: {cause}"), style="red")
         print(
             f"{'Would import' if dry_run else 'Imported'} {count(report.imported, 'message')} in "
-            f"{count(report.threads, 'thread')}; {report.already_there:,} already there; "
+            f"{count(report.threads, 'thread')}; "
+            f"{count(report.already_there, 'message')} already there; "
             f"{report.refused:,} refused."
         )
         if report.forgotten:

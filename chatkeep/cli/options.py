@@ -1,5 +1,6 @@
 """The options that commands share, and opening what they name."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -59,11 +60,19 @@ def is_new(location: str) -> bool:
 
 def existing_memory(db: str | None) -> "Memory":
     """Looking must not create a file, least of all under a mistyped name."""
+    from chatkeep.checkpoints.opening import open_database
     from chatkeep.memory.api import Memory
 
     settings = environment(db=db)
-    if not is_new(settings.db_or_default()):
-        return Memory(settings.db_or_default())
+    location = settings.db_or_default()
+    if not is_new(location):
+        with closing(open_database(location)) as database:
+            if settings.db and not database.has_table("chatkeep_schema"):
+                raise UsageError(
+                    f"{database.name} holds no chatkeep threads. To bring old histories in, run "
+                    "`chatkeep import` on it."
+                )
+        return Memory(location)
     if settings.db:
         raise UsageError(f"There is no database at {settings.db}. Check --db and CHATKEEP_DB.")
     return Memory(":memory:")
@@ -81,5 +90,5 @@ def existing_thread(memory: "Memory", thread: str) -> str:
     from chatkeep.messages import checked_id
 
     if not threads.named(memory.db, checked_id(thread)).id:
-        raise UsageError(f"There is no thread {thread!r}. `chatkeep threads` lists them.")
+        raise UsageError(f"There is no thread {thread!r}. Pass a --thread from `chatkeep threads`.")
     return thread

@@ -48,6 +48,9 @@ def markdown(text: str) -> RenderableType:
         .enable(["table", "strikethrough"])
         .parse(plain(text))
     )
+    for block in rendered.parsed:  # In a chat, as in a poem or an address, a line break is meant.
+        for token in block.children or ():
+            token.type = "hardbreak" if token.type == "softbreak" else token.type
     return rendered
 
 
@@ -65,10 +68,7 @@ def show_messages(messages: Iterable["BaseMessage"], *, with_thread: bool = Fals
         console.print(Text.assemble((name, style), (f"  {' '.join(details)}", "dim")))
         calls = [f"→ {c['name']}({c['args']})" for c in getattr(message, "tool_calls", ())]
         text = "\n".join(filter(None, [readable(message.content), *calls]))
-        if message.type == "ai" and console.is_terminal:
-            console.print(markdown(text))
-        else:
-            console.print(Text(plain(text)), soft_wrap=True)
+        console.print(Text(plain(text)), soft_wrap=True)
         console.print()
 
 
@@ -113,7 +113,7 @@ def show_facts(facts: Sequence["Fact"]) -> None:
 
 def show_explanation(found: "Explanation | None") -> None:
     if found is None:
-        return note("There is no request to explain: this thread has had no turn with a budget.")
+        return note("There is no request to explain: chatkeep has built none for this thread.")
     parts = {name: tokens for name, tokens in found.parts.items() if tokens}
     console.print(Text(f"{found.tokens:,} of {found.budget:,} tokens", "bold"))
     width = min(console.width - len(parts), 60)

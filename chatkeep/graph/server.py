@@ -14,4 +14,4 @@ app = Starlette(lifespan=lambda app: keep_listed(_threads))
 
 @asynccontextmanager
 async def checkpointer() -> AsyncIterator[ServerSaver]:
-    yield ServerSaver(graph)
+    yield ServerSaver(graph, _threads)

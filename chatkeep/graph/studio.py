@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cache
 from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid5
@@ -11,6 +11,7 @@ from uuid import NAMESPACE_URL, UUID, uuid5
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph_sdk import get_client
+from langgraph_sdk.errors import NotFoundError
 
 from chatkeep.checkpoints.saver import AsyncSaver
 from chatkeep.environment import Environment
@@ -19,6 +20,7 @@ from chatkeep.graph.create import graph_from
 from chatkeep.graph.snapshots import Snapshots
 from chatkeep.memory import threads
 from chatkeep.memory.api import Memory
+from chatkeep.memory.records import Thread
 from chatkeep.steps import in_thread
 
 logger = logging.getLogger(__name__)
@@ -41,12 +43,13 @@ class ThreadIds:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self._names: dict[str, str] = {}
+        self.unlisting: set[str] = set()  # Being dropped from the server, not from the database.
 
-    def refresh(self) -> dict[str, str]:
-        """The stored threads' ids by the server's, oldest first."""
-        names = {server_id(t.thread_id): t.thread_id for t in reversed(self.memory.threads())}
-        self._names |= names
-        return names
+    def refresh(self) -> dict[str, Thread]:
+        """The stored threads by the server's ids, oldest first."""
+        found = {server_id(t.name): t for t in threads.select(self.memory.db, "ORDER BY t.recency")}
+        self._names |= {uuid: thread.name for uuid, thread in found.items()}
+        return found
 
     def stored_name(self, uuid: str) -> str:
         if uuid not in self._names:
@@ -74,17 +77,24 @@ async def keep_listed(ids: ThreadIds) -> AsyncIterator[None]:
 
 async def _list_forever(ids: ThreadIds) -> None:
     client = get_client(api_key=None).threads  # With no URL, this calls the server in-process.
-    listed: set[str] = set()
+    listed: dict[str, tuple[int, int]] = {}
     while True:
         try:
-            names = await in_thread(ids.refresh)
-            for uuid in (uuid for uuid in names if uuid not in listed):
-                metadata = {"graph_id": GRAPH_ID, "thread_name": names[uuid]}
+            stored = await in_thread(ids.refresh)
+            marks = {uuid: (thread.id, thread.erasures) for uuid, thread in stored.items()}
+            # The server's own record of a thread and its runs quotes what was since forgotten.
+            for uuid in [uuid for uuid, mark in listed.items() if marks.get(uuid) != mark]:
+                ids.unlisting.add(uuid)
+                try:
+                    with suppress(NotFoundError):
+                        await client.delete(uuid)
+                finally:
+                    ids.unlisting.remove(uuid)
+                del listed[uuid]
+            for uuid in (uuid for uuid in stored if uuid not in listed):
+                metadata = {"graph_id": GRAPH_ID, "thread_name": stored[uuid].name}
                 await client.create(thread_id=uuid, metadata=metadata, if_exists="do_nothing")
-                listed.add(uuid)
-            for uuid in listed - names.keys():  # Forgotten elsewhere: drop the server's copy.
-                listed.remove(uuid)
-                await client.delete(uuid)
+                listed[uuid] = marks[uuid]
         except Exception as error:
             logger.warning("Could not list the stored threads: %s", error)
         await asyncio.sleep(_REFRESH_SECONDS)
@@ -93,9 +103,9 @@ async def _list_forever(ids: ThreadIds) -> None:
 class ServerSaver(AsyncSaver):
     """For what the server does itself: reading, deleting and copying threads, and rolling back."""
 
-    def __init__(self, graph: ChatGraph) -> None:
+    def __init__(self, graph: ChatGraph, ids: ThreadIds) -> None:
         super().__init__(serde=graph.memory.saver.serde)
-        self._graph, self._saver = graph, graph.memory.saver
+        self._graph, self._ids, self._saver = graph, ids, graph.memory.saver
 
     def _reader(self, config: RunnableConfig) -> Snapshots:
         uuid = str(config["configurable"]["thread_id"])
@@ -110,7 +120,10 @@ class ServerSaver(AsyncSaver):
 
     def delete_thread(self, thread_id: str) -> None:
         name = self._graph.stored_name(str(thread_id))
-        if threads.named(self._graph.memory.db, name).id:
+        if (
+            str(thread_id) not in self._ids.unlisting
+            and threads.named(self._graph.memory.db, name).id
+        ):
             self._graph.memory.forget(name)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:

@@ -1,11 +1,12 @@
 """Which thread a config names, and that thread as the old `BaseChatMessageHistory`."""
 
+import asyncio
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, get_buffer_string
 
 from chatkeep.errors import UsageError
 from chatkeep.graph.calls import user_of
@@ -21,7 +22,7 @@ Factory = Callable[..., Any]
 _ESCAPES = str.maketrans({"%": "%25", "&": "%26", "=": "%3D"})
 
 
-@dataclass(frozen=True)
+@dataclass
 class History:
     """A live view of one thread."""
 
@@ -29,6 +30,10 @@ class History:
     keys: Mapping[str, Any]
     user_id: str | None
     old_store: Factory | None
+    loop: asyncio.AbstractEventLoop | None = None  # The caller's, if it is async.
+
+    def __str__(self) -> str:
+        return get_buffer_string(self.messages)
 
     @classmethod
     def named_by(
@@ -61,7 +66,11 @@ class History:
         else:
             takes_id = inspect.signature(self.old_store).parameters
             old = self.old_store(*self.keys.values()) if takes_id else self.old_store()
-        messages = [message for item in old.messages for message in to_messages(item)]
+        if self.loop and hasattr(old, "aget_messages"):  # Some stores have no other way in.
+            items = asyncio.run_coroutine_threadsafe(old.aget_messages(), self.loop).result()
+        else:
+            items = old.messages
+        messages = [message for item in items for message in to_messages(item)]
         with db.transaction():
             if not origins.of(db, "thread", thread.name).forgotten:  # While we were reading.
                 archive.append(db, thread, messages)
@@ -81,6 +90,10 @@ class History:
             row.as_given() for row in archive.read(self.memory.db, archive.live(self._thread()))
         ]
 
+    @messages.setter
+    def messages(self, messages: Sequence[BaseMessage]) -> None:
+        raise UsageError("To send less, pass budget=. To replace, call clear() and add_messages().")
+
     def add_messages(self, messages: Sequence[BaseMessage]) -> None:
         self._thread()
         self.memory.append(self.thread_id, list(messages), self.user_id)
@@ -98,11 +111,15 @@ class History:
         """Erase the thread. Unlike `forget`, this does not rewrite the file, which can be slow."""
         Eraser(self.memory.db, self.memory.saver).erase(self.thread_id, self.user_id, None)
 
+    def on_this_loop(self) -> "History":
+        return replace(self, loop=asyncio.get_running_loop())
+
     async def aget_messages(self) -> list[BaseMessage]:
-        return await in_thread(lambda: self.messages)
+        history = self.on_this_loop()
+        return await in_thread(lambda: history.messages)
 
     async def aadd_messages(self, messages: Sequence[BaseMessage]) -> None:
-        await in_thread(self.add_messages, messages)
+        await in_thread(self.on_this_loop().add_messages, messages)
 
     async def aclear(self) -> None:
         await in_thread(self.clear)

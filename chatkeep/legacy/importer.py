@@ -80,7 +80,7 @@ def import_history(
         nullcontext(db) if isinstance(db, Memory) else Memory(db) as memory,
         closing(Spool(report.refuse, tick)) as spool,
     ):
-        moved = sources.read(os.fspath(source), spool, options, memory.db)
+        sources.read(os.fspath(source), spool, options, memory.db)
         writer = _Writer(memory, spool, report, dry_run, on_progress)
         for history in spool.histories():
             name = prefix + history.name
@@ -94,7 +94,7 @@ def import_history(
             if taken and not dry_run:
                 on_thread(name)
         if not dry_run:
-            origins.mark_forgotten(memory.db, moved)
+            origins.adopt(memory.db, spool.forgotten)
     return report
 
 
@@ -109,7 +109,7 @@ class _Writer:
     def write(self, history: Spooled, thread: Thread) -> bool:
         """Add what the thread lacks. One of the two must be the start of the other."""
         db, report = self.memory.db, self.report
-        if all(origins.of(db, "thread", thread.name)):
+        if self._was_forgotten(history, thread):
             report.forgotten += 1
             return False
         extras, refused = _extras(history), report.refused
@@ -133,6 +133,13 @@ class _Writer:
             self.on_progress("imported", report.imported)
             batch = following
         return True
+
+    def _was_forgotten(self, history: Spooled, thread: Thread) -> bool:
+        here = all(origins.of(self.memory.db, "thread", thread.name))
+        there = self.spool.forgotten.get(origins.digest("thread", history.name))
+        if "chatkeep" in history.extras:  # Then the source has already left out what it forgot.
+            return here and not (there and thread.id)
+        return here or bool(there)
 
     def _messages(self, history: Spooled) -> Iterator[BaseMessage]:
         for place, text in self.spool.records(history):

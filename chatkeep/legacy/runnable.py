@@ -42,6 +42,7 @@ _PLAIN_WINDOW = 1000  # Without a budget the window only serves Studio and `get_
 
 def with_history(
     chain: RunnableLike[Any, Any],
+    import_from: Factory | None = None,
     *,
     db: Location | None = None,
     checkpointer: BaseCheckpointSaver[Any] | None = None,
@@ -49,7 +50,6 @@ def with_history(
     output_messages_key: str | None = None,
     history_messages_key: str | None = None,
     history_factory_config: Sequence[ConfigurableFieldSpec] | None = None,
-    import_from: Factory | None = None,
     budget: int | None = None,
     memory_model: Chat | str | None = None,
     token_counter: CounterSpec | None = None,
@@ -141,7 +141,7 @@ class ChainWithHistory(Runnable[Any, Any]):
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Any:
         async def answer(value: Any, run_manager: Any, config: RunnableConfig) -> Any:
-            call, turn = self._prepare(value, config, options, streaming=False)
+            call, turn = self._prepare(value, config, options, streaming=False, awaited=True)
             async for _ in self._graph.arun_turn(*turn):
                 pass
             return call.output
@@ -171,7 +171,7 @@ class ChainWithHistory(Runnable[Any, Any]):
         async def chunks(
             values: AsyncIterator[Any], run_manager: Any, config: RunnableConfig
         ) -> AsyncIterator[Any]:
-            _, turn = self._prepare(input, config, options, streaming=True)
+            _, turn = self._prepare(input, config, options, streaming=True, awaited=True)
             async for chunk in await opened.enter_async_context(
                 aclosing(self._graph.arun_turn(*turn))
             ):
@@ -199,9 +199,15 @@ class ChainWithHistory(Runnable[Any, Any]):
         )
 
     def _prepare(
-        self, value: Any, config: RunnableConfig, options: dict[str, Any], streaming: bool
+        self,
+        value: Any,
+        config: RunnableConfig,
+        options: dict[str, Any],
+        streaming: bool,
+        awaited: bool = False,
     ) -> tuple[ChainCall, tuple[Session, Steps[Any], dict[str, Any]]]:
         history = self._history(config["configurable"])
+        history = history.on_this_loop() if awaited else history
         call = ChainCall(self.chain, self._keys, value, config, options, streaming)
         address = Address(
             history.thread_id,

@@ -12,6 +12,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from chatkeep.errors import StorageError
+from chatkeep.memory.origins import Origin
 
 
 class SourceError(Exception):
@@ -28,33 +29,41 @@ class Spooled(NamedTuple):
 class Spool:
     def __init__(self, refuse: Callable[[str, str], None], tick: Callable[[], None]) -> None:
         self.refuse, self._tick = refuse, tick
-        self._origin = ""
+        self.forgotten: dict[str, Origin] = {}  # What a chatkeep source knows it has erased.
+        self._origin, self._store = "", 0
         self._last: tuple[str | None, int] = (None, 0)
         self._db = sqlite3.connect("")  # SQLite deletes it on closing.
         self._db.executescript(
-            """CREATE TABLE histories (name, origin, extras, UNIQUE (origin, name));
+            """CREATE TABLE histories (name, origin, extras, store, UNIQUE (store, name));
             CREATE TABLE records (history, place, body);"""
         )
 
     @contextmanager
     def reading(self, origin: str) -> Iterator[None]:
         """Keep what is added inside only if the whole of `origin` could be read."""
-        self._origin, self._last = origin, (None, 0)
+        self._origin = origin
+        self.next_store()
         try:
             with self._db:
                 yield
         except SourceError as error:
             self.refuse(origin, str(error))
 
+    def next_store(self) -> None:
+        """Histories of one name in different stores are kept apart."""
+        self._store += 1
+        self._last = (None, 0)
+
     def history(self, name: str, extras: dict[str, Any] | None = None) -> int:
         if name != self._last[0] or extras:
             (number,) = self._write(
-                "INSERT INTO histories VALUES (?, ?, ?) ON CONFLICT DO UPDATE "
+                "INSERT INTO histories VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
                 "SET extras = coalesce(excluded.extras, extras) RETURNING rowid",
                 *(
                     json.dumps(name),
                     json.dumps(self._origin),
                     json.dumps(extras, default=_as_json) if extras else None,
+                    self._store,
                 ),
             ).fetchone()
             self._last = (name, number)
@@ -76,7 +85,8 @@ class Spool:
 
     def histories(self) -> Iterator[Spooled]:
         self._write("CREATE INDEX by_history ON records (history)")
-        for number, *texts in self._db.execute("SELECT rowid, * FROM histories ORDER BY rowid"):
+        sql = "SELECT rowid, name, origin, extras FROM histories ORDER BY rowid"
+        for number, *texts in self._db.execute(sql):
             yield Spooled(number, *(json.loads(text or "{}") for text in texts))
 
     def records(self, history: Spooled) -> Iterator[tuple[str, str]]:

@@ -16,33 +16,36 @@ class Origin(NamedTuple):
     forgotten: int = 0
 
 
-def _digest(kind: Kind, name: str) -> str:
+def digest(kind: Kind, name: str) -> str:
     return hashlib.sha256(f"{kind}:{name}".encode()).hexdigest()[:32]
 
 
 def of(db: Database, kind: Kind, name: str) -> Origin:
     sql = "SELECT imported, forgotten FROM chatkeep_origins WHERE digest = ?"
-    return Origin(*next(iter(db.rows(sql, _digest(kind, name))), ()))
+    return Origin(*next(iter(db.rows(sql, digest(kind, name))), ()))
 
 
 def mark(db: Database, kind: Kind, name: str, event: Literal["imported", "forgotten"]) -> None:
-    _put(db, _digest(kind, name), event)
+    _put(db, digest(kind, name), event)
 
 
-def _put(db: Database, digest: str, event: str) -> None:
+def _put(db: Database, key: str, event: str) -> None:
     db.rows(
         f"INSERT INTO chatkeep_origins (digest, {event}) VALUES (?, 1) "
         f"ON CONFLICT (digest) DO UPDATE SET {event} = 1",
-        digest,
+        key,
     )
 
 
-def forgotten(db: Database) -> list[str]:
-    return [d for (d,) in db.rows("SELECT digest FROM chatkeep_origins WHERE forgotten = 1")]
+def forgotten(db: Database) -> dict[str, Origin]:
+    rows = db.rows("SELECT digest, imported FROM chatkeep_origins WHERE forgotten = 1")
+    return {key: Origin(imported, 1) for key, imported in rows}
 
 
-def mark_forgotten(db: Database, digests: list[str]) -> None:
+def adopt(db: Database, marks: dict[str, Origin]) -> None:
     """A deployment that moves must still know what it forgot."""
     with db.transaction():
-        for digest in digests:
-            _put(db, digest, "forgotten")
+        for key, origin in marks.items():
+            _put(db, key, "forgotten")
+            if origin.imported:
+                _put(db, key, "imported")

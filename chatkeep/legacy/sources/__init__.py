@@ -9,13 +9,12 @@ from chatkeep.legacy.sources.options import SourceOptions
 from chatkeep.legacy.spool import Spool
 
 
-def read(source: str, spool: Spool, options: SourceOptions, target: Database) -> list[str]:
-    """Returns the marks of what a chatkeep source has forgotten, which move along with it."""
+def read(source: str, spool: Spool, options: SourceOptions, target: Database) -> None:
     scheme, is_url, rest = source.partition("://")
     if is_url and scheme in ("redis", "rediss", "unix"):
         with spool.reading(without_password(source)):
             redis.read(source, spool, options)
-        return []
+        return None
     if is_url and not scheme.startswith("sqlite"):
         return sql.read_server(source, spool, options)
     path = Path(rest[1:].partition("?")[0] if is_url else source).expanduser()
@@ -23,5 +22,4 @@ def read(source: str, spool: Spool, options: SourceOptions, target: Database) ->
         raise UsageError(f"There is no file or folder {str(path)!r} to import.")
     if path.is_file() and sql.is_sqlite(path):
         return sql.read_file(path, spool, options, is_target=str(path.resolve()) == target.name)
-    files.read(path, spool, options)
-    return []
+    return files.read(path, spool, options)

@@ -14,10 +14,13 @@ from chatkeep.legacy.spool import Spool
 _PYDANTIC_MODELS = (4, 5)  # Extension codes, around (module, class, fields, ...).
 
 
-def read(connection: sqlite3.Connection, origin: str, spool: Spool) -> None:
+def read(connection: sqlite3.Connection, origin: str, spool: Spool, shared: bool) -> None:
+    """In a file that is `shared` with an archive, that has the truth about its own threads."""
+    others = "AND thread_id NOT IN (SELECT name FROM chatkeep_threads)" if shared else ""
+    spool.next_store()
     for thread_id, kind, blob, _ in connection.execute(
         "SELECT thread_id, type, checkpoint, max(checkpoint_id) FROM checkpoints "
-        "WHERE checkpoint_ns = '' GROUP BY thread_id ORDER BY 4"
+        f"WHERE checkpoint_ns = '' {others} GROUP BY thread_id ORDER BY 4"
     ):
         try:
             messages = _messages(kind, blob)

@@ -33,7 +33,7 @@ def is_sqlite(path: Path) -> bool:
         return error.sqlite_errorcode == sqlite3.SQLITE_CORRUPT
 
 
-def read_file(path: Path, spool: Spool, options: SourceOptions, is_target: bool) -> list[str]:
+def read_file(path: Path, spool: Spool, options: SourceOptions, is_target: bool) -> None:
     # Even a read-only connection creates files beside a WAL database, and blocks writers to any
     # other. An immutable one does neither, so it is used unless a WAL has to be read.
     in_use = Path(f"{path.resolve()}-wal").exists()
@@ -41,39 +41,36 @@ def read_file(path: Path, spool: Spool, options: SourceOptions, is_target: bool)
     with spool.reading(str(path)):
         try:
             with closing(_connect(path, "mode=ro" if in_use else "immutable=1")) as connection:
-                forgotten = _read_sqlite(connection, str(path), spool, options, is_target)
+                _read_sqlite(connection, path, spool, options, is_target)
         except (sqlite3.Error, sa.exc.SQLAlchemyError) as error:
             raise SourceError(f"SQLite cannot read it: {getattr(error, 'orig', error)}.") from None
         if not in_use and path.stat().st_mtime_ns != before.st_mtime_ns:
             raise SourceError("It changed while it was being read. Stop the app, or import a copy.")
-        return forgotten
-    return []
 
 
 def _read_sqlite(
     connection: sqlite3.Connection,
-    origin: str,
+    path: Path,
     spool: Spool,
     options: SourceOptions,
     is_target: bool,
-) -> list[str]:
-    tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-    named = options.table is not None
-    if _OUR_TABLE in tables and not (named or is_target):
+) -> None:
+    """One file can hold several kinds of store, and none may be passed over in silence."""
+    names = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    tables = set() if options.table else names
+    if _OUR_TABLE in tables and not is_target:
         with tempfile.TemporaryDirectory() as folder:  # Opening a file may migrate it.
             with closing(sqlite3.connect(Path(folder, "copy.db"))) as copy:
                 connection.backup(copy)
-            return _read_ours(str(Path(folder, "copy.db")), spool)
-    if "checkpoints" in tables and not (named or is_target or "message_store" in tables):
-        checkpoints.read(connection, origin, spool)
-    else:
-        engine = sa.create_engine("sqlite://", creator=lambda: connection, poolclass=sa.StaticPool)
-        with engine.connect() as source:
-            _read_table(source, spool, options)
-    return []
+            _read_ours(str(Path(folder, "copy.db")), spool)
+    if "checkpoints" in tables:
+        checkpoints.read(connection, str(path), spool, shared=_OUR_TABLE in tables)
+    engine = sa.create_engine("sqlite://", creator=lambda: connection, poolclass=sa.StaticPool)
+    with engine.connect() as source:
+        _read_table(source, spool, options, optional="checkpoints" in tables)
 
 
-def read_server(url: str, spool: Spool, options: SourceOptions) -> list[str]:
+def read_server(url: str, spool: Spool, options: SourceOptions) -> None:
     scheme, _, rest = url.partition("://")
     is_postgres = scheme.startswith("postgres")
     if is_postgres:
@@ -83,9 +80,10 @@ def read_server(url: str, spool: Spool, options: SourceOptions) -> list[str]:
         try:
             address = f"postgresql+psycopg://{rest}" if is_postgres else url
             with sa.create_engine(address, poolclass=sa.NullPool).connect() as source:
-                if options.table is None and is_postgres and _is_only_ours(source):
-                    return _read_ours(url, spool)
-                _read_table(source, spool, options)
+                ours = options.table is None and sa.inspect(source).has_table(_OUR_TABLE)
+                if ours:
+                    _read_ours(url, spool)
+                _read_table(source, spool, options, optional=ours)
         except ModuleNotFoundError as error:
             raise SourceError(f"Its driver is missing. Run: pip install {error.name}") from None
         except sa.exc.DBAPIError as error:
@@ -93,26 +91,26 @@ def read_server(url: str, spool: Spool, options: SourceOptions) -> list[str]:
             raise SourceError(f"The database failed: {cause}") from None
         except (sa.exc.SQLAlchemyError, ValueError):
             raise SourceError("It is not a database URL that SQLAlchemy knows.") from None
-    return []
 
 
-def _is_only_ours(source: sa.Connection) -> bool:
-    tables = sa.inspect(source).get_table_names()
-    return _OUR_TABLE in tables and "message_store" not in tables
-
-
-def _read_ours(location: str, spool: Spool) -> list[str]:
+def _read_ours(location: str, spool: Spool) -> None:
     with Memory(location) as memory:
         for info in reversed(memory.threads()):
             thread = threads.named(memory.db, info.thread_id)
             spool.history(thread.name, portable.header(memory.db, thread))
             for row in archive.read(memory.db, archive.live(thread)):
                 spool.add(thread.name, f"thread {thread.name!r}", portable.record(row))
-        return origins.forgotten(memory.db)
+        spool.forgotten = origins.forgotten(memory.db)
 
 
-def _read_table(source: sa.Connection, spool: Spool, options: SourceOptions) -> None:
-    table, order = _find_table(sa.inspect(source), options)
+def _read_table(
+    source: sa.Connection, spool: Spool, options: SourceOptions, optional: bool
+) -> None:
+    found = _find_table(sa.inspect(source), options, optional)
+    if found is None:
+        return
+    table, order = found
+    spool.next_store()
     schema, _, name = table.rpartition(".")
     wanted = (order, options.session_column, options.message_column)
     columns = [sa.column(column, sa.types.NullType) for column in wanted]
@@ -133,7 +131,9 @@ def _read_table(source: sa.Connection, spool: Spool, options: SourceOptions) -> 
             spool.add(str(session), place, message)
 
 
-def _find_table(inspector: sa.Inspector, options: SourceOptions) -> tuple[str, str]:
+def _find_table(
+    inspector: sa.Inspector, options: SourceOptions, optional: bool
+) -> tuple[str, str] | None:
     """The table of messages, and the column that orders it."""
 
     def columns(table: str) -> list[str]:
@@ -146,6 +146,8 @@ def _find_table(inspector: sa.Inspector, options: SourceOptions) -> tuple[str, s
     fitting = [table for table in tables if wanted <= set(columns(table))]
     if "message_store" in fitting:
         fitting = ["message_store"]
+    if optional and not fitting:
+        return None
     if len(fitting) != 1:
         listed = "; ".join(
             f"{t}({', '.join(columns(t))})" for t in inspector.get_table_names()[:10]
