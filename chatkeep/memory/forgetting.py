@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.types import Interrupt
 
 from chatkeep.checkpoints.database import Database
 from chatkeep.memory import archive, origins, threads
@@ -54,8 +53,8 @@ def _words(value: Any) -> Iterator[str]:
     """The text in a value, without the labels, counts and image data that could match by chance."""
     if isinstance(value, BaseMessage):
         value = vars(value) | {"id": None}
-    elif isinstance(value, Interrupt):
-        value = {"args": value.value}
+    elif is_dataclass(value):  # What a paused tool asked.
+        value = {"args": [getattr(value, part.name) for part in fields(value) if part.name != "id"]}
     if isinstance(value, dict):
         # A tool's arguments and artifact are the user's data, whatever their keys are called.
         yield from (repr(value[key]) for key in ("args", "artifact") if value.get(key) is not None)
