@@ -2,6 +2,8 @@
 
 import argparse
 import asyncio
+import gc
+import random
 import sqlite3
 import tempfile
 import time
@@ -74,9 +76,12 @@ def measure(runs: list[Run], turns: int, folder: Path) -> None:
     prose = Prose(2)
     paths = [folder / f"{run.open.__name__}.db" for run in runs]
     opened = [run.open(run.model, path) for run, path in zip(runs, paths, strict=True)]
+    entrants, order = list(zip(runs, paths, opened, strict=True)), random.Random(0)
+    gc.freeze()  # Or a collection over every imported module lands on whoever happens to be next.
     for turn in range(turns):
         text = prose()
-        for run, path, (invoke, _) in zip(runs, paths, opened, strict=True):
+        order.shuffle(entrants)  # Whoever follows a slow peer starts with cold caches.
+        for run, path, (invoke, _) in entrants:
             if turn < turns * run.share:
                 started = time.perf_counter()
                 invoke(text)

@@ -256,3 +256,12 @@ def test_the_summary_can_be_set_and_cleared_but_not_broken(graph, model):
         graph.update_state(on("t"), {"summary": summary})
         graph.invoke("b", thread_id="t")
         assert ("kayaks" in model.last[0].text) == bool(summary)
+
+
+def test_changing_a_returned_message_changes_nothing_until_it_is_sent_as_an_edit(graph, model):
+    graph.invoke("a", thread_id="t")["messages"][0].content = "tampered"
+    first = graph.invoke("b", thread_id="t")["messages"][0]
+    assert texts(model.last[1:]) == ["a", "Noted.", "b"]
+    first.content = "edited"
+    graph.update_state(on("t"), {"messages": [first]})
+    assert said(graph) == ["edited", "b"]

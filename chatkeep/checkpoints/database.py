@@ -35,7 +35,7 @@ class Database(ABC):
 
     @abstractmethod
     def insert(self, table: str, rows: Sequence[Row]) -> None:
-        """Add many whole rows."""
+        """Add many whole rows of integers and text."""
 
     @abstractmethod
     def has_table(self, table: str) -> bool: ...

@@ -15,6 +15,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row
 from psycopg_pool import ConnectionPool
+from pydantic_core import to_json
 
 from chatkeep.checkpoints.database import Database, Row
 from chatkeep.checkpoints.locks import Held, ProcessLocks
@@ -116,12 +117,11 @@ class PostgresDatabase(Database):
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         if rows:
-            with (
-                self.connection() as connection,
-                connection.cursor().copy(f"COPY {table} FROM STDIN") as copy,
-            ):
-                for row in rows:
-                    copy.write_row(row)
+            # One statement and one parameter: COPY takes two round trips.
+            types = ("bigint" if isinstance(value, int) else "text" for value in rows[0])
+            columns = ", ".join(f"(value ->> {n})::{kind}" for n, kind in enumerate(types))
+            sql = f"INSERT INTO {table} SELECT {columns} FROM jsonb_array_elements(?::jsonb)"
+            self.rows(sql, to_json(rows).decode())
 
     def has_table(self, table: str) -> bool:
         return self.value("SELECT to_regclass(?)", table) is not None

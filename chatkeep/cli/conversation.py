@@ -40,6 +40,7 @@ _KEYS = "Alt-Enter starts a new line. Ctrl-C cancels a reply. Up recalls what yo
 class Conversation:
     graph: ChatGraph
     model: str
+    location: str
     thread: str
     user: str | None
     images: list[dict[str, Any]]
@@ -88,7 +89,7 @@ class Conversation:
         return succeeded
 
     def _introduce(self) -> None:
-        views.note(f"Model   {self.model}\nFile    {self.graph.memory.db.name}")
+        views.note(f"Model   {self.model}\nFile    {self.location}")
 
     def _open(self, name: str) -> None:
         db = self.graph.memory.db

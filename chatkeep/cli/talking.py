@@ -21,7 +21,7 @@ from chatkeep.cli.options import (
     User,
 )
 from chatkeep.cli.text import print_json
-from chatkeep.errors import UsageError
+from chatkeep.errors import UsageError, without_password
 
 
 def chat(
@@ -40,7 +40,9 @@ def chat(
     images = [image_block(path) for path in image or ()]
     settings = options.environment(model=model, base_url=base_url, db=db, budget=budget)
     with graph_from(settings) as graph:
-        conversation = Conversation(graph, settings.model, thread, user, images)
+        conversation = Conversation(
+            graph, settings.model, without_password(settings.db_or_default()), thread, user, images
+        )
         if sys.stdin.isatty():
             conversation.interact()
         elif not conversation.follow(_lines()):

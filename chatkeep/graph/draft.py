@@ -1,7 +1,6 @@
 """The saver that a run sees. What the run writes stays in memory, so failing leaves nothing."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +44,7 @@ class Draft(Snapshots):
         self.puts: list[Put] = []
         self.writes: list[Writes] = []
         self._newest = thread.paused or thread.checkpoint
+        self._written_values: dict[str, Any] = {}
         self._new_ids: dict[str | None, str] = {}
 
     @property
@@ -126,11 +126,9 @@ class Draft(Snapshots):
         self.base = self._shown(recent) if recent and current else self.at(checkpoint_id)
 
     def remember_final(self) -> None:
-        """With copies of the messages, since the caller gets the originals."""
         assert self.final is not None
         saved = self._as_tuple(self.final)._replace(pending_writes=[])
-        values = saved.checkpoint["channel_values"] = lightened(saved.checkpoint["channel_values"])
-        values["messages"] = [copy(message) for message in values["messages"]]
+        saved.checkpoint["channel_values"] = self._written_values
         self.agent.memory.db.saver.recent.put(self.thread.name, saved)
 
     def flush(self, finished: bool, keep: int | None = None) -> None:
@@ -142,7 +140,8 @@ class Draft(Snapshots):
         if keep is not None:  # Pruning first lets the new rows take over the pages of the old.
             roots = [put for put in puts if not put.namespace]
             puts = [put for put in puts if put.namespace] + roots[-keep:]
-            self.agent.memory.db.saver.keep_newest(name, max(keep - len(roots), 0))
+            if len(roots) > 1 or self.thread.revision > keep:
+                self.agent.memory.db.saver.keep_newest(name, max(keep - len(roots), 0))
         for put in puts:
             values = put.checkpoint["channel_values"]
             try:
@@ -155,6 +154,7 @@ class Draft(Snapshots):
             self.saver.put_writes(where, task.writes, task.task_id, task.task_path)
 
     def _write(self, put: Put, values: dict[str, Any]) -> None:
+        self._written_values = values
         versions = put.checkpoint["channel_versions"]
         self.saver.put(
             locate(self.thread.name, put.parent, put.namespace),

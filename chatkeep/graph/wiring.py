@@ -30,7 +30,7 @@ def wire(agent: Agent, responder: NodeFunction = respond) -> StateGraph[Any, Any
     for step in (recall, trim, extract, summarize):
         graph.add_node(step.__name__, Node(step))
     graph.add_node("respond", Node(responder))
-    graph.add_node("commit", Node(commit), defer=True)  # It waits for every branch.
+    graph.add_node("commit", Node(commit), defer=bool(agent.tools))  # Until the loop has ended.
 
     if agent.request_fields:
         graph.add_node("interpret", Node(interpret)).add_edge("interpret", "recall")

@@ -6,7 +6,7 @@ a query has a bound however long the thread is.
 
 import math
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -20,9 +20,8 @@ Place: TypeAlias = tuple[int, int]  # A message's address, and a passage's numbe
 
 _SATURATION, _LENGTH_EFFECT, _USUAL_TERMS = 1.2, 0.4, 20  # BM25's k1 and b, and a fixed mean.
 _SCALE = 50  # Weights are stored as one-byte integers.
-_COUNT_UP_TO = 1000
-_READ_AT_MOST = 1200
-_PROBE_AT_MOST = 1200
+_READ_AT_MOST = 1000
+_FEW_TERMS = 12
 _SKIM_AT_MOST = 5000
 
 
@@ -61,13 +60,15 @@ def lookup(db: Database, thread: Thread, wanted: Iterable[str], alone: bool) -> 
     The rarest terms are read whole. The commoner ones are only looked for in what those found.
     """
     by_key = {_key(term): term for term in wanted}
+    # A long input has rare words enough, and its common ones say little.
+    read_at_most = _READ_AT_MOST if len(by_key) <= _FEW_TERMS else _READ_AT_MOST // 3
     where = "FROM chatkeep_postings WHERE scope = ? AND address BETWEEN ? AND ?"
     within = (thread.scope, *(thread.span if alone else (0, 1 << 62)))
     counts = db.rows(
         f"SELECT (SELECT count(*) FROM (SELECT 1 {where} AND term = wanted.value LIMIT ?) found), "
         "wanted.value FROM EACH(?) wanted",
         *within,
-        _COUNT_UP_TO,
+        read_at_most,
         list(by_key),
     )
     counts = sorted((count, key) for count, key in counts if count)
@@ -77,7 +78,9 @@ def lookup(db: Database, thread: Thread, wanted: Iterable[str], alone: bool) -> 
     if thread.user_id is not None and not alone:
         sql = "SELECT sum(passages) FROM chatkeep_threads WHERE scope = ?"
         passages = int(db.value(sql, thread.scope) or 0)
-    found = {key: Matches(_rarity(count, passages), {}) for count, key in counts}
+    found = {
+        key: Matches(_rarity(count, count >= read_at_most, passages), {}) for count, key in counts
+    }
 
     select = f"SELECT term, address, part, weight {where}"
 
@@ -90,24 +93,24 @@ def lookup(db: Database, thread: Thread, wanted: Iterable[str], alone: bool) -> 
     total = 0
     for count, key in counts:
         total += count
-        (rare if count < _COUNT_UP_TO and total <= _READ_AT_MOST else common).append(key)
+        (rare if total < read_at_most else common).append(key)
     if rare:
         collect(f"{select} AND term IN LIST(?)", rare)
     else:  # Start from the passages that are most about the least common term.
         newest = f"{select} AND term = ? ORDER BY address DESC LIMIT {_SKIM_AT_MOST}"
         sql = f"SELECT * FROM ({newest}) newest ORDER BY weight DESC, address DESC LIMIT ?"
-        collect(sql, common.pop(0), _READ_AT_MOST // 4)
+        collect(sql, common.pop(0), read_at_most // 3)
     if common:
-        leaders: Counter[int] = Counter()
+        leaders: defaultdict[int, float] = defaultdict(float)
         for rarity, weights in found.values():
             for (address, _), weight in weights.items():
-                leaders[address] += round(100 * rarity * weight)
-        probed = [address for address, _ in leaders.most_common(_PROBE_AT_MOST // len(common))]
+                leaders[address] += rarity * weight
+        probed = sorted(leaders, key=leaders.__getitem__)[-read_at_most // len(common) :]
         collect(f"{select} AND term IN LIST(?) AND address IN LIST(?)", common, probed)
     return {by_key[key]: matches for key, matches in found.items()}
 
 
-def _rarity(count: float, passages: int) -> float:
-    if count >= _COUNT_UP_TO:  # Counting stopped there; the truth lies between it and all.
+def _rarity(count: float, capped: bool, passages: int) -> float:
+    if capped:  # Counting stopped there; the truth lies between it and all.
         count = math.sqrt(count * max(count, passages))
     return math.log(1 + (max(passages - count, 0) + 0.5) / (count + 0.5))

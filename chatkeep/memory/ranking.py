@@ -1,6 +1,5 @@
 """Which passages bear on a question. Each signal here has a reason that holds in any chat."""
 
-import heapq
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -94,7 +93,7 @@ def rank(
     scores = _fused(scores, list(by_meaning))
     floor = _FLOOR * max(scores.values(), default=0)
     places = (place for place in scores if place[0] not in shown and scores[place] >= floor)
-    best = heapq.nlargest(limit, places, key=lambda place: (scores[place], place))
+    best = sorted(places, key=lambda place: (scores[place], place), reverse=True)[:limit]
     found = _excerpts(db, branch, best, allowed)
     named = {
         name: query.keys() & terms(name) for name in {e.source.speaker for e in found.values()}
@@ -151,7 +150,7 @@ def _confidence(
 
 def _with_neighbours(direct: dict[Place, float]) -> dict[Place, float]:
     scores = dict(direct)
-    for place in heapq.nlargest(_SEEDS, direct, key=direct.__getitem__):
+    for place in sorted(direct, key=direct.__getitem__, reverse=True)[:_SEEDS]:
         for neighbour, share in _neighbours(place):
             scores[neighbour] = scores.get(neighbour, 0) + share * direct[place]
     return scores
