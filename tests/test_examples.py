@@ -101,7 +101,9 @@ def test_the_command_line_page_has_every_command_and_option():
         o for command in commands.values() for p in command.params for o in p.opts if o[:2] == "--"
     }
     assert all(f"`chatkeep {name}" in page for name in commands)
-    assert options <= set(re.findall(r"--[a-z-]+", page)) <= {*options, "--no-browser", "--help"}
+    assert (
+        options <= set(re.findall(r"--[a-z][a-z-]*", page)) <= {*options, "--no-browser", "--help"}
+    )
 
 
 def test_the_readme_draws_the_compiled_graph(make):

@@ -93,8 +93,7 @@ def rank(
     scores = _fused(scores, list(by_meaning))
     floor = _FLOOR * max(scores.values(), default=0)
     places = (place for place in scores if place[0] not in shown and scores[place] >= floor)
-    best = sorted(places, key=lambda place: (scores[place], place), reverse=True)[:limit]
-    found = _excerpts(db, branch, best, allowed)
+    found = _excerpts(db, branch, _best(scores, places, limit), allowed)
     named = {
         name: query.keys() & terms(name) for name in {e.source.speaker for e in found.values()}
     }
@@ -113,8 +112,7 @@ def search(db: Database, branch: Branch, text: str, alone: bool, limit: int) -> 
     """The messages that themselves match, best first."""
     query = query_for(text)
     scores = _direct(index.lookup(db, branch.thread, query, alone), query)
-    ranked = sorted(scores, key=lambda place: (scores[place], place), reverse=True)
-    addresses = list(dict.fromkeys(address for address, _ in ranked))
+    addresses = list(dict.fromkeys(address for address, _ in _best(scores, scores, len(scores))))
     found: list[Stored] = []
     for start in range(0, len(addresses), limit):
         page = addresses[start : start + limit]
@@ -148,11 +146,19 @@ def _confidence(
     return min(1, max(direct.values()) / sum(matches[term].rarity for term in own) / _CONVINCING)
 
 
+def _best(scores: Mapping[Place, float], places: Iterable[Place], count: int) -> list[Place]:
+    """Among equals, the newest."""
+    return sorted(sorted(places, reverse=True), key=scores.__getitem__, reverse=True)[:count]
+
+
 def _with_neighbours(direct: dict[Place, float]) -> dict[Place, float]:
     scores = dict(direct)
-    for place in sorted(direct, key=direct.__getitem__, reverse=True)[:_SEEDS]:
+    seeds = _best(direct, direct, _SEEDS)
+    for place in seeds:
         for neighbour, share in _neighbours(place):
             scores[neighbour] = scores.get(neighbour, 0) + share * direct[place]
+    if seeds:  # A run of weaker matches, each lifting the next, must not bury the best one.
+        scores[seeds[0]] = 1.01 * max(scores.values())
     return scores
 
 
