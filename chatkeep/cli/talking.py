@@ -20,7 +20,7 @@ from chatkeep.cli.options import (
     Thread,
     User,
 )
-from chatkeep.cli.text import print_json
+from chatkeep.cli.text import plain, print_json
 from chatkeep.errors import UsageError, without_password
 
 
@@ -61,7 +61,6 @@ def ask(
     json: Json = False,
 ) -> None:
     """Send one message and print only the reply."""
-    from chatkeep.cli.text import plain
     from chatkeep.graph.create import graph_from
     from chatkeep.messages import to_messages
 

@@ -16,7 +16,7 @@ from chatkeep.graph.catching_up import summarize_thread
 from chatkeep.graph.session import Session, StopWhenAbandoned
 from chatkeep.graph.snapshots import Snapshots
 from chatkeep.memory import threads
-from chatkeep.memory.api import Memory
+from chatkeep.memory.owner import MemoryOwner
 from chatkeep.nodes.agent import Agent
 from chatkeep.nodes.recall import recall
 from chatkeep.nodes.state import Conversation, State
@@ -24,7 +24,7 @@ from chatkeep.nodes.trim import fit
 from chatkeep.steps import Steps, arun, blocking, in_thread, run
 
 
-class ChatGraph(CompiledStateGraph[Any, Any, Any, Any]):
+class ChatGraph(MemoryOwner, CompiledStateGraph[Any, Any, Any, Any]):
     """Every way of running it takes `thread_id=` and `user_id=`."""
 
     # `copy` and `with_config` rebuild a graph from its attributes, passed as keywords.
@@ -32,7 +32,7 @@ class ChatGraph(CompiledStateGraph[Any, Any, Any, Any]):
         self, *, agent: Agent, stored_name: Callable[[str], str] = str, **attributes: Any
     ) -> None:
         super().__init__(**attributes)
-        self.agent = agent
+        self.agent, self.memory = agent, agent.memory
         self.stored_name = stored_name
 
     @classmethod
@@ -40,19 +40,6 @@ class ChatGraph(CompiledStateGraph[Any, Any, Any, Any]):
         attributes = vars(wiring.compile(agent.memory.saver, name="chatkeep"))
         attributes["stream_channels"] = list(Conversation.__annotations__)
         return cls(agent=agent, **attributes)
-
-    @property
-    def memory(self) -> Memory:
-        return self.agent.memory
-
-    def close(self) -> None:
-        self.memory.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def session(self, config: RunnableConfig | None, options: dict[str, Any]) -> Session:
         return Session(self.agent, address(self.config, config, options), self.stored_name)

@@ -50,8 +50,7 @@ class Session:
 
     @property
     def mid_turn(self) -> bool:
-        stored = self.values.get("positions", {})
-        return any(message.id not in stored for message in self.values.get("messages", ()))
+        return _has_unfinished(self.values)
 
     @property
     def settled(self) -> bool:
@@ -91,12 +90,9 @@ class Session:
     def _reconciled(self, thread: Thread) -> Thread:
         """Follow what was done to the checkpointer without us."""
         memory = self.agent.memory
-        if thread.id and not memory.borrowed:
-            return thread
         if thread.id:
-            if thread.checkpointed and not any(
-                memory.saver.list(locate(thread.name, None), limit=1)
-            ):
+            expected = memory.borrowed and thread.checkpointed
+            if expected and not any(memory.saver.list(locate(thread.name, None), limit=1)):
                 Eraser(memory.db, memory.saver).erase(thread.name, None, None)
                 return threads.for_user(memory.db, thread.name, self.address.user_id)
             return thread
@@ -174,10 +170,15 @@ class Session:
             yield from vectors.catch_up(self.draft.thread, _EMBEDDED_PER_TURN)
 
 
+def _has_unfinished(values: Mapping[str, Any]) -> bool:
+    stored = values.get("positions", {})
+    return any(message.id not in stored for message in values.get("messages", ()))
+
+
 def _drop_unfinished(base: CheckpointTuple) -> None:
     values = base.checkpoint["channel_values"]
-    stored: Mapping[str, int] = values.get("positions", {})
-    if any(message.id not in stored for message in values.get("messages", ())):
+    if _has_unfinished(values):
+        stored = values.get("positions", {})
         values["messages"] = [message for message in values["messages"] if message.id in stored]
         values.update(fields=None, learned=None, extracted=max(values.get("extracted", 0), 0))
     base.metadata.pop("run_id", None)  # LangGraph ignores the input of a run whose id it has seen.

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, aclosing, closing
-from typing import Any, Self, cast
+from typing import Any, cast
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import BaseMessage
@@ -28,6 +28,7 @@ from chatkeep.legacy.chain_call import (
 from chatkeep.legacy.histories import Factory, History
 from chatkeep.legacy.shapes import Keys
 from chatkeep.memory.api import LOCK_TIMEOUT, Memory
+from chatkeep.memory.owner import MemoryOwner
 from chatkeep.models.gauge import Gauge
 from chatkeep.models.model import Chat
 from chatkeep.models.tokens import CounterSpec, make_counter
@@ -83,7 +84,7 @@ def with_history(
     )
 
 
-class ChainWithHistory(Runnable[Any, Any]):
+class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
     def __init__(
         self,
         chain: Runnable[Any, Any],
@@ -94,19 +95,7 @@ class ChainWithHistory(Runnable[Any, Any]):
     ) -> None:
         self.chain, self._graph, self._keys = chain, graph, keys
         self._specs, self._old_store = specs, old_store
-
-    @property
-    def memory(self) -> Memory:
-        return self._graph.memory
-
-    def close(self) -> None:
-        self.memory.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        self.memory = graph.memory
 
     def get_session_history(self, *values: Any, **named: Any) -> History:
         return self._history(
