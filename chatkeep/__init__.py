@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from chatkeep.adapters.runnable import with_history
     from chatkeep.errors import ChatkeepError, ModelError, StorageError, UsageError
     from chatkeep.graph.compiled import ChatGraph
     from chatkeep.graph.create import create_graph
-    from chatkeep.legacy.exporter import export_history
-    from chatkeep.legacy.importer import import_history
-    from chatkeep.legacy.runnable import with_history
     from chatkeep.memory.api import Memory
     from chatkeep.nodes.memory_tool import search_memory
+    from chatkeep.transfer.exporter import export_history
+    from chatkeep.transfer.importer import import_history
 
 __all__ = [
     "ChatGraph",
@@ -36,10 +36,10 @@ _HOMES = {
     "StorageError": "errors",
     "UsageError": "errors",
     "create_graph": "graph.create",
-    "export_history": "legacy.exporter",
-    "import_history": "legacy.importer",
+    "export_history": "transfer.exporter",
+    "import_history": "transfer.importer",
     "search_memory": "nodes.memory_tool",
-    "with_history": "legacy.runnable",
+    "with_history": "adapters.runnable",
 }
 
 

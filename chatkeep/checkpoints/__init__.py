@@ -1,1 +1,1 @@
-"""The databases, their savers and their thread locks."""
+"""LangGraph savers."""

@@ -4,7 +4,7 @@ import builtins
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
@@ -12,9 +12,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from chatkeep.checkpoints.recent import RecentCheckpoints
 from chatkeep.errors import UsageError
 from chatkeep.steps import in_thread
-
-if TYPE_CHECKING:
-    from chatkeep.checkpoints.database import Database
+from chatkeep.storage.database import Database
 
 
 class AsyncSaver(BaseCheckpointSaver[str]):
@@ -67,12 +65,16 @@ class Saver(AsyncSaver):
     writes_table: ClassVar[str]
     run_id: ClassVar[str]
 
-    database: "Database"
+    database: Database
     follower: Follower | None = None
 
     @cached_property
     def recent(self) -> RecentCheckpoints:
         return RecentCheckpoints()
+
+    @abstractmethod
+    def create_tables(self) -> None:
+        """Create LangGraph's tables. Call it outside any transaction."""
 
     @abstractmethod
     def drop_unused_values(self, thread_id: str) -> None:

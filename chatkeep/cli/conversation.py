@@ -19,8 +19,8 @@ from chatkeep.cli.streaming import showing_reply
 from chatkeep.cli.text import count, plain
 from chatkeep.errors import ChatkeepError, UsageError
 from chatkeep.graph.compiled import ChatGraph
-from chatkeep.memory import archive, threads
 from chatkeep.messages import checked_id
+from chatkeep.storage import archive, threads
 
 COMMANDS = {
     "/new": "[NAME]  start a thread",

@@ -43,7 +43,7 @@ def import_(
 ) -> None:
     """Import old chat histories. It is safe to repeat."""
     from chatkeep.cli import views
-    from chatkeep.legacy.importer import import_history
+    from chatkeep.transfer.importer import import_history
 
     settings = options.environment(model=model, base_url=base_url, db=db, budget=budget)
     target = settings.db_or_default()
@@ -107,7 +107,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Export every thread, or one, or one user's."""
-    from chatkeep.legacy.exporter import export_history
+    from chatkeep.transfer.exporter import export_history
 
     with options.existing_memory(db) as memory:
         paths = export_history(folder, memory, thread_id=thread, user_id=user, format=format.value)

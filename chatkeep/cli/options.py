@@ -60,8 +60,8 @@ def is_new(location: str) -> bool:
 
 def existing_memory(db: str | None) -> "Memory":
     """Looking must not create a file, least of all under a mistyped name."""
-    from chatkeep.checkpoints.opening import open_database
     from chatkeep.memory.api import Memory
+    from chatkeep.storage.opening import open_database
 
     settings = environment(db=db)
     location = settings.db_or_default()
@@ -86,8 +86,8 @@ def thread_or_user(memory: "Memory", thread: str | None, user: str | None) -> st
 
 
 def existing_thread(memory: "Memory", thread: str) -> str:
-    from chatkeep.memory import threads
     from chatkeep.messages import checked_id
+    from chatkeep.storage import threads
 
     if not threads.named(memory.db, checked_id(thread)).id:
         raise UsageError(f"There is no thread {thread!r}. Pass a --thread from `chatkeep threads`.")

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
     from chatkeep.memory.api import ThreadInfo
     from chatkeep.memory.explanation import Explanation
-    from chatkeep.memory.facts import Fact
     from chatkeep.memory.forgetting import Forgotten
+    from chatkeep.storage.records import Fact
 
 console = Console(highlight=False, markup=False, emoji=False)
 errors = Console(highlight=False, markup=False, emoji=False, stderr=True, soft_wrap=True)

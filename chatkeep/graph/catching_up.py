@@ -3,14 +3,15 @@
 from typing import cast
 
 from chatkeep.errors import ModelError
-from chatkeep.memory import archive, facts, threads
-from chatkeep.memory.records import Notes, Thread, blank_notes
+from chatkeep.memory import facts
 from chatkeep.nodes.agent import Agent
 from chatkeep.nodes.extract import learn, unread
 from chatkeep.nodes.state import THROUGH_THIS_TURN
 from chatkeep.nodes.summarize import fold
 from chatkeep.nodes.turn import Turn
 from chatkeep.steps import run
+from chatkeep.storage import archive, threads
+from chatkeep.storage.records import Notes, Thread, blank_notes
 
 
 def summarize_thread(agent: Agent, thread_id: str) -> None:

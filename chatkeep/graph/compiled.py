@@ -15,13 +15,13 @@ from chatkeep.graph.calls import SAVER_KEY, address, configured, new_messages
 from chatkeep.graph.catching_up import summarize_thread
 from chatkeep.graph.session import Session, StopWhenAbandoned
 from chatkeep.graph.snapshots import Snapshots
-from chatkeep.memory import threads
 from chatkeep.memory.owner import MemoryOwner
 from chatkeep.nodes.agent import Agent
 from chatkeep.nodes.recall import recall
 from chatkeep.nodes.state import Conversation, State
 from chatkeep.nodes.trim import fit
 from chatkeep.steps import Steps, arun, blocking, in_thread, run
+from chatkeep.storage import threads
 
 
 class ChatGraph(MemoryOwner, CompiledStateGraph[Any, Any, Any, Any]):

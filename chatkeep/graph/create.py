@@ -14,7 +14,6 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.prebuilt import ToolNode
 
-from chatkeep.checkpoints.database import Location
 from chatkeep.environment import Environment
 from chatkeep.errors import UsageError
 from chatkeep.graph.compiled import ChatGraph
@@ -28,6 +27,7 @@ from chatkeep.nodes.agent import KEEP_CHECKPOINTS, SUMMARY_WORDS, Agent, Request
 from chatkeep.request.prompt import Prompt
 from chatkeep.request.shares import default_budget
 from chatkeep.request.window import MessageFilter
+from chatkeep.storage.database import Location
 
 DEFAULT_PROMPT = "You are a helpful assistant. Reply in the user's language."
 

@@ -14,10 +14,10 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from chatkeep.checkpoints.ids import id_after
 from chatkeep.graph.snapshots import Snapshots, lightened, locate
-from chatkeep.memory.records import Thread
 from chatkeep.nodes.agent import Agent
+from chatkeep.storage.ids import id_after
+from chatkeep.storage.records import Thread
 
 
 @dataclass
@@ -122,14 +122,14 @@ class Draft(Snapshots):
 
     def start_at(self, checkpoint_id: str | None) -> None:
         current = checkpoint_id == self.thread.checkpoint and self.thread.checkpointed
-        recent = self.agent.memory.db.saver.recent.take(self.thread.name, checkpoint_id)
+        recent = self.agent.memory.own_saver.recent.take(self.thread.name, checkpoint_id)
         self.base = self._shown(recent) if recent and current else self.at(checkpoint_id)
 
     def remember_final(self) -> None:
         assert self.final is not None
         saved = self._as_tuple(self.final)._replace(pending_writes=[])
         saved.checkpoint["channel_values"] = self._written_values
-        self.agent.memory.db.saver.recent.put(self.thread.name, saved)
+        self.agent.memory.own_saver.recent.put(self.thread.name, saved)
 
     def flush(self, finished: bool, keep: int | None = None) -> None:
         """Write to the real saver. Only a paused turn needs its subgraphs and task results."""
@@ -141,7 +141,7 @@ class Draft(Snapshots):
             roots = [put for put in puts if not put.namespace]
             puts = [put for put in puts if put.namespace] + roots[-keep:]
             if len(roots) > 1 or self.thread.revision > keep:
-                self.agent.memory.db.saver.keep_newest(name, max(keep - len(roots), 0))
+                self.agent.memory.own_saver.keep_newest(name, max(keep - len(roots), 0))
         for put in puts:
             values = put.checkpoint["channel_values"]
             try:

@@ -9,12 +9,13 @@ from langchain_core.messages import BaseMessage
 
 from chatkeep.errors import UsageError
 from chatkeep.graph.draft import Draft
-from chatkeep.memory import archive, facts, threads
-from chatkeep.memory.explanation import Report
-from chatkeep.memory.records import Notes, Stored, blank_notes
+from chatkeep.memory import appending, facts
 from chatkeep.messages import storable, well_formed
 from chatkeep.nodes.state import THROUGH_THIS_TURN
 from chatkeep.nodes.turn import Outcome
+from chatkeep.request.builder import Report
+from chatkeep.storage import archive, threads
+from chatkeep.storage.records import Notes, Stored, blank_notes
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def save_finished(draft: Draft, outcome: Outcome, stored: Sequence[BaseMessage])
             versions[name] = draft.get_next_version(versions.get(name), None)
         thread.checkpoint, thread.checkpointed = checkpoint["id"], 1
         thread.paused, thread.appended = None, 0
-    if draft.saver is db.saver:
+    if draft.saver is draft.agent.memory.own_saver:
         draft.remember_final()
 
 
@@ -69,7 +70,7 @@ def _writing(draft: Draft, finished: bool, report: Report | None = None) -> Iter
         threads.claim(db, thread)
         yield
         threads.save(db, thread, report)
-        if draft.saver is db.saver:
+        if draft.saver is draft.agent.memory.own_saver:
             draft.flush(finished, keep=draft.agent.keep_checkpoints)
             return
     try:
@@ -105,7 +106,9 @@ def _archive(
     replaced = {gone[a]: row for a, row in archive.load(db, gone).items()} if gone else {}
     times = {uid: row.created_at for uid, row in replaced.items()}
     fresh = [storable(message) for message in messages[same:]]
-    added = {r.uid: r for r in archive.add(db, thread, fresh, times=times, answered_together=True)}
+    added = {
+        r.uid: r for r in appending.add(db, thread, fresh, times=times, answered_together=True)
+    }
     facts.carry_over(db, thread, [(replaced[uid], added[uid]) for uid in added if uid in replaced])
     positions |= {uid: row.seq for uid, row in added.items()}
     return positions, added, replaced

@@ -10,19 +10,20 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Command
 
-from chatkeep.checkpoints.locks import Lease
 from chatkeep.errors import UsageError
 from chatkeep.graph import saving
 from chatkeep.graph.calls import SAVER_KEY, Address, configured
 from chatkeep.graph.draft import Draft
 from chatkeep.graph.snapshots import locate
-from chatkeep.memory import archive, origins, threads
+from chatkeep.memory import appending
 from chatkeep.memory.forgetting import Eraser
-from chatkeep.memory.records import Thread
 from chatkeep.messages import identified
 from chatkeep.nodes.agent import Agent
 from chatkeep.nodes.turn import TURN_KEY, Outcome, Turn
 from chatkeep.steps import Steps, blocking
+from chatkeep.storage import archive, origins, threads
+from chatkeep.storage.locks import Lease
+from chatkeep.storage.records import Thread
 
 _EMBEDDED_PER_TURN = 100
 
@@ -101,7 +102,7 @@ class Session:
         stock = saved and values.get("messages") and "positions" not in values
         if saved and stock and not origins.of(memory.db, "thread", thread.name).forgotten:
             thread.checkpoint = saved.checkpoint["id"]
-            archive.append(memory.db, thread, convert_to_messages(values["messages"]))
+            appending.append(memory.db, thread, convert_to_messages(values["messages"]))
         return thread
 
     def load(self, thread: Thread, new_turn: bool) -> None:

@@ -20,10 +20,10 @@ from langgraph.checkpoint.base import (
 
 from chatkeep.checkpoints.saver import AsyncSaver
 from chatkeep.graph.calls import configured
-from chatkeep.memory import archive
-from chatkeep.memory.records import Stored, Thread
 from chatkeep.messages import identified
 from chatkeep.nodes.agent import Agent
+from chatkeep.storage import archive
+from chatkeep.storage.records import Stored, Thread
 
 _CHECKPOINT_FORMAT = 4
 _BULK = 200  # With more messages than this added at once, recall alone serves the older ones.

@@ -18,10 +18,10 @@ from chatkeep.environment import Environment
 from chatkeep.graph.compiled import ChatGraph
 from chatkeep.graph.create import graph_from
 from chatkeep.graph.snapshots import Snapshots
-from chatkeep.memory import threads
 from chatkeep.memory.api import Memory
-from chatkeep.memory.records import Thread
 from chatkeep.steps import in_thread
+from chatkeep.storage import threads
+from chatkeep.storage.records import Thread
 
 logger = logging.getLogger(__name__)
 

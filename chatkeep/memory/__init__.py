@@ -1,1 +1,1 @@
-"""The archive: every finished turn, its index, the facts, and forgetting."""
+"""`Memory` and its turns, with summaries, facts and forgetting."""

@@ -12,21 +12,23 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
-from chatkeep.checkpoints.database import Database, Location
-from chatkeep.checkpoints.locks import Lease
-from chatkeep.checkpoints.opening import open_database
+from chatkeep.checkpoints.opening import saver_for
 from chatkeep.errors import UsageError
-from chatkeep.memory import archive, explanation, facts, ranking, threads
+from chatkeep.memory import appending, explanation, facts
 from chatkeep.memory.explanation import Explanation
-from chatkeep.memory.facts import Fact
 from chatkeep.memory.forgetting import Eraser, Forgotten
-from chatkeep.memory.records import THREAD_SPAN, Thread, stated_time
-from chatkeep.memory.schema import migrate
 from chatkeep.messages import checked_id, checked_user, to_messages
+from chatkeep.search import ranking
 from chatkeep.steps import run
+from chatkeep.storage import archive, threads
+from chatkeep.storage.database import Database, Location
+from chatkeep.storage.locks import Lease
+from chatkeep.storage.opening import open_database
+from chatkeep.storage.records import THREAD_SPAN, Fact, Thread, stated_time
+from chatkeep.storage.schema import migrate
 
 if TYPE_CHECKING:
-    from chatkeep.memory.vectors import Vectors
+    from chatkeep.search.vectors import Vectors
 
 LOCK_TIMEOUT = 120.0
 
@@ -61,12 +63,13 @@ class Memory:
             _in_memory[checkpointer] = self.db
         else:
             self.db = _open((os.environ.get("CHATKEEP_DB") or None) if db is None else db)
-        self.saver: BaseCheckpointSaver[Any] = checkpointer or self.db.saver
-        self.db.saver.follower = _Follower(self.db)
+        self.own_saver = saver_for(self.db)
+        self.own_saver.follower = _Follower(self.db)
+        self.saver: BaseCheckpointSaver[Any] = checkpointer or self.own_saver
         self.lock_timeout = lock_timeout
         self.vectors: Vectors | None = None
         if embeddings is not None:
-            from chatkeep.memory import vectors  # NumPy is slow to import.
+            from chatkeep.search import vectors  # NumPy is slow to import.
 
             self.vectors = vectors.Vectors(self.db, embeddings)
 
@@ -92,7 +95,7 @@ class Memory:
             stated_time(message)
         with self.holding(thread_id, user_id) as thread:
             if added:
-                archive.append(self.db, thread, added)
+                appending.append(self.db, thread, added)
         if self.vectors and added:
             run(self.vectors.catch_up(thread, len(added)))
 
@@ -184,7 +187,7 @@ def _open(location: Location | None) -> Database:
         )
     db = open_database(location)
     try:
-        migrate(db)
+        migrate(db, saver_for(db).create_tables)
     except BaseException:
         db.close()
         raise
@@ -198,7 +201,7 @@ class _Follower:
     db: Database
 
     def thread_deleted(self, thread_id: str) -> None:
-        Eraser(self.db, self.db.saver).erase(thread_id, None, None)
+        Eraser(self.db, saver_for(self.db)).erase(thread_id, None, None)
 
     def thread_copied(self, source: str, target: str) -> None:
         if (thread := threads.named(self.db, source)).id:

@@ -5,22 +5,10 @@ What is stored is counts and references, never text, so forgetting has nothing t
 
 import json
 from dataclasses import dataclass
-from typing import NotRequired, TypedDict
 
-from chatkeep.checkpoints.database import Database
-from chatkeep.memory import archive, threads
-from chatkeep.memory.records import THREAD_SPAN, Thread
-
-
-class Report(TypedDict):
-    budget: int
-    parts: dict[str, int]
-    recent_messages: int
-    facts_sent: int
-    recalled: list[tuple[int, int, int]]  # Address, start and end.
-    left_out: dict[str, int]
-    reported_tokens: NotRequired[int]
-    cached_tokens: NotRequired[int]
+from chatkeep.storage import archive, threads
+from chatkeep.storage.database import Database
+from chatkeep.storage.records import THREAD_SPAN, Thread
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import TypedDict
 
-from chatkeep.checkpoints.database import Database
-from chatkeep.memory.records import THREAD_SPAN, Branch, Stored, Thread
-from chatkeep.memory.terms import comparable, terms
 from chatkeep.messages import given_id
+from chatkeep.search.terms import comparable, terms
+from chatkeep.storage.database import Database
+from chatkeep.storage.records import THREAD_SPAN, Branch, Fact, Stored, Thread
 
 # Models name one thing in many ways: "user's current city", "favourite_drink", "preferred drink".
 _FILLER = frozenset(terms("user current favorite favourite preferred preference likes 用户 目前"))
@@ -22,19 +22,6 @@ _SAME_TOPIC = {
     )
     for form in synonyms
 }
-
-
-@dataclass(frozen=True)
-class Fact:
-    """What is known, and the user's own words that it comes from."""
-
-    key: str
-    value: str
-    quote: str
-    created_at: str
-    thread_id: str
-    message_id: str
-    earlier: tuple["Fact", ...] = ()  # The values that this one replaced, oldest first.
 
 
 class Finding(TypedDict):

@@ -3,17 +3,19 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from chatkeep.checkpoints.database import Database
-from chatkeep.memory import archive, origins, threads
-from chatkeep.memory.records import Stored, Thread, blank_notes
-from chatkeep.memory.terms import comparable
+from chatkeep.checkpoints.opening import saver_for
+from chatkeep.checkpoints.saver import Saver
+from chatkeep.request.quoting import QUOTATION_TAG
+from chatkeep.search.terms import comparable
+from chatkeep.storage import archive, origins, threads
+from chatkeep.storage.database import Database
+from chatkeep.storage.records import Stored, Thread, blank_notes
 
-QUOTATION_TAG = "recalled"  # Marks text that was copied from other messages.
 _RESUMMARIZED = 2000  # Messages that a dropped summary is rebuilt from.
 _SEPARATOR = r"[\s().,/\u2010-\u2015\u2212-]"
 _NUMBER = re.compile(rf"\+?(\d|{_SEPARATOR})+")
@@ -216,6 +218,8 @@ class Eraser:
         self._delete_checkpoints(thread)
 
     def _delete_checkpoints(self, thread: Thread) -> None:
-        self.db.saver.delete_checkpoints(thread.name)
-        if self.saver is not self.db.saver:
+        is_ours = isinstance(self.saver, Saver) and self.saver.database is self.db
+        own = cast(Saver, self.saver) if is_ours else saver_for(self.db)
+        own.delete_checkpoints(thread.name)
+        if not is_ours:
             self._in_other_saver.append(thread.name)

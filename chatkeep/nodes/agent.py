@@ -12,13 +12,13 @@ from pydantic import BaseModel
 
 from chatkeep.errors import UsageError
 from chatkeep.memory.api import Memory
-from chatkeep.memory.records import Stored
 from chatkeep.models.gauge import Gauge
 from chatkeep.models.model import Chat, Model
 from chatkeep.models.providers import DEFAULT_RECALL
 from chatkeep.request.prompt import Prompt
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import MessageFilter, Presenter
+from chatkeep.storage.records import Stored
 
 KEEP_CHECKPOINTS = 10
 SUMMARY_WORDS = 150

@@ -10,15 +10,16 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.errors import RefusedError
-from chatkeep.memory import archive
-from chatkeep.memory.facts import Fact, Finding, topic_of
-from chatkeep.memory.terms import comparable, terms
+from chatkeep.memory.facts import Finding, topic_of
 from chatkeep.models.model import Model, UnusableAnswerError
 from chatkeep.nodes.state import THROUGH_THIS_TURN, State, Update
 from chatkeep.nodes.structured import json_object
 from chatkeep.nodes.turn import Turn
 from chatkeep.request.quoting import fact_line
+from chatkeep.search.terms import comparable, terms
 from chatkeep.steps import Steps, blocking
+from chatkeep.storage import archive
+from chatkeep.storage.records import Fact
 
 logger = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 
-from chatkeep.memory import ranking
 from chatkeep.nodes.turn import turn_of
 from chatkeep.request import quoting
+from chatkeep.search import ranking
 
 
 @tool

@@ -2,13 +2,14 @@
 
 from langchain_core.runnables import RunnableConfig
 
-from chatkeep.memory import facts, ranking
-from chatkeep.memory.index import Place
+from chatkeep.memory import facts
 from chatkeep.messages import readable
 from chatkeep.nodes.state import State, Update
 from chatkeep.nodes.turn import Turn
 from chatkeep.request.builder import Recalled
 from chatkeep.request.window import total
+from chatkeep.search import ranking
+from chatkeep.search.index import Place
 from chatkeep.steps import Steps, blocking
 
 _EMBEDDED_CHARACTERS = 2000

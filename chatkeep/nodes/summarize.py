@@ -10,7 +10,6 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.errors import RefusedError
-from chatkeep.memory import archive
 from chatkeep.models.model import Model
 from chatkeep.models.tokens import MESSAGE_TOKENS
 from chatkeep.nodes.state import State, Update
@@ -18,6 +17,7 @@ from chatkeep.nodes.turn import Turn
 from chatkeep.request.quoting import SUMMARY_HEADING
 from chatkeep.request.window import overflow, total
 from chatkeep.steps import Steps, blocking
+from chatkeep.storage import archive
 
 logger = logging.getLogger(__name__)
 

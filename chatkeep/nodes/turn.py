@@ -7,17 +7,17 @@ from typing import Any, cast
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from chatkeep.checkpoints.database import Database
-from chatkeep.memory.explanation import Report
 from chatkeep.memory.facts import Finding
-from chatkeep.memory.records import Branch, Thread
 from chatkeep.nodes.agent import Agent
 from chatkeep.nodes.state import State, Update
 from chatkeep.request import quoting
+from chatkeep.request.builder import Report
 from chatkeep.request.prompt import Frame
 from chatkeep.request.repair import split_turns
 from chatkeep.request.window import PastTurn, Presenter
 from chatkeep.steps import Steps, arun, run
+from chatkeep.storage.database import Database
+from chatkeep.storage.records import Branch, Thread
 
 TURN_KEY = "__chatkeep_turn"  # LangGraph keeps keys with two underscores out of checkpoints.
 _SILENCE = HumanMessage("")

@@ -6,19 +6,29 @@ with the summary and facts, then the recent turns, then the excerpts with the in
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NotRequired, TypedDict
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
-from chatkeep.memory.explanation import Report
-from chatkeep.memory.facts import Fact
-from chatkeep.memory.ranking import Excerpt
-from chatkeep.memory.records import Thread
 from chatkeep.models.tokens import TokenCounter
 from chatkeep.request import quoting
 from chatkeep.request.prompt import Frame
 from chatkeep.request.repair import assemble
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import PastTurn, Presenter, total
+from chatkeep.search.ranking import Excerpt
+from chatkeep.storage.records import Fact, Thread
+
+
+class Report(TypedDict):
+    budget: int
+    parts: dict[str, int]
+    recent_messages: int
+    facts_sent: int
+    recalled: list[tuple[int, int, int]]  # Address, start and end.
+    left_out: dict[str, int]
+    reported_tokens: NotRequired[int]
+    cached_tokens: NotRequired[int]
 
 
 @dataclass(frozen=True)

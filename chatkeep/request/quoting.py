@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from datetime import date
 
-from chatkeep.memory.facts import Fact
-from chatkeep.memory.forgetting import QUOTATION_TAG
-from chatkeep.memory.ranking import Excerpt
+from chatkeep.search.ranking import Excerpt
+from chatkeep.storage.records import Fact
 
+QUOTATION_TAG = "recalled"  # Marks text that was copied from other messages.
 SUMMARY_HEADING = "Notes on the earlier conversation:"
 FACTS_HEADING = "Known about the user:"
 

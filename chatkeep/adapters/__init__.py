@@ -1,0 +1,1 @@
+"""Ways to use the memory from code that is not chatkeep's graph."""

@@ -1,0 +1,1 @@
+"""Finding stored messages: terms, the index, ranking and vectors."""

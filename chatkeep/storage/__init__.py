@@ -1,0 +1,1 @@
+"""The two databases, their thread locks, and the tables of the archive."""

@@ -1,0 +1,59 @@
+"""What the archive needs from a database, and how one is opened."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, TypeAlias
+
+from chatkeep.storage.locks import Locks
+
+Location: TypeAlias = str | os.PathLike[str]
+Row: TypeAlias = tuple[Any, ...]
+
+
+class Database(ABC):
+    """Runs the one SQL that both backends share.
+
+    Parameters are written `?`. `IN LIST(?)` tests against a list of values, `EACH(?)` is a table
+    of integers in a column `value`, and `dialect` spells out those and the column types.
+    """
+
+    dialect: ClassVar[dict[str, str]]
+    name: str
+    locks: Locks
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]:
+        """All or nothing for what this Python thread does inside, through the saver too. Nests."""
+
+    @abstractmethod
+    def rows(self, sql: str, *parameters: Any) -> list[Row]:
+        """Run one statement and return its rows, if it has any."""
+
+    @abstractmethod
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        """Add many whole rows of integers and text."""
+
+    @abstractmethod
+    def has_table(self, table: str) -> bool: ...
+
+    @abstractmethod
+    def migrating(self) -> AbstractContextManager[None]:
+        """Prepare for creating tables while other processes may be doing the same."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Remove what deleted rows left behind in the database's files."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def value(self, sql: str, *parameters: Any) -> Any:
+        rows = self.rows(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def translate(self, sql: str) -> str:
+        for shared, own in self.dialect.items():
+            sql = sql.replace(shared, own)
+        return sql

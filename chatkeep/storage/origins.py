@@ -1,0 +1,51 @@
+"""Which histories were imported or forgotten, so that an old store cannot bring one back.
+
+Only a digest of the id is kept, since an id can itself be personal.
+"""
+
+import hashlib
+from typing import Literal, NamedTuple
+
+from chatkeep.storage.database import Database
+
+Kind = Literal["thread", "user"]
+
+
+class Origin(NamedTuple):
+    imported: int = 0
+    forgotten: int = 0
+
+
+def digest(kind: Kind, name: str) -> str:
+    return hashlib.sha256(f"{kind}:{name}".encode()).hexdigest()[:32]
+
+
+def of(db: Database, kind: Kind, name: str) -> Origin:
+    sql = "SELECT imported, forgotten FROM chatkeep_origins WHERE digest = ?"
+    return Origin(*next(iter(db.rows(sql, digest(kind, name))), ()))
+
+
+def mark(db: Database, kind: Kind, name: str, event: Literal["imported", "forgotten"]) -> None:
+    _put(db, digest(kind, name), event)
+
+
+def _put(db: Database, key: str, event: str) -> None:
+    db.rows(
+        f"INSERT INTO chatkeep_origins (digest, {event}) VALUES (?, 1) "
+        f"ON CONFLICT (digest) DO UPDATE SET {event} = 1",
+        key,
+    )
+
+
+def forgotten(db: Database) -> dict[str, Origin]:
+    rows = db.rows("SELECT digest, imported FROM chatkeep_origins WHERE forgotten = 1")
+    return {key: Origin(imported, 1) for key, imported in rows}
+
+
+def adopt(db: Database, marks: dict[str, Origin]) -> None:
+    """A deployment that moves must still know what it forgot."""
+    with db.transaction():
+        for key, origin in marks.items():
+            _put(db, key, "forgotten")
+            if origin.imported:
+                _put(db, key, "imported")

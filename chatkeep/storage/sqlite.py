@@ -1,0 +1,166 @@
+"""SQLite: one connection that the archive and the saver share."""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from chatkeep.errors import StorageError
+from chatkeep.storage.database import Database, Row
+from chatkeep.storage.locks import FileLocks, ProcessLocks
+
+_BUSY_SECONDS = 60
+_PRAGMAS = """
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = ON;
+    PRAGMA cache_size = -32000;
+    PRAGMA journal_size_limit = 8000000;
+"""
+_CAUSES = {
+    sqlite3.SQLITE_NOTADB: "is not a SQLite database. Choose another file",
+    sqlite3.SQLITE_CORRUPT: "is damaged. Restore it from a backup",
+    sqlite3.SQLITE_READONLY: "is read-only. Make it and its folder writable",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check the path and its permissions",
+    sqlite3.SQLITE_FULL: "cannot grow: the disk is full. Free some space and try again",
+    sqlite3.SQLITE_IOERR: "could not be read or written. Check whether the disk is full",
+    sqlite3.SQLITE_BUSY: f"stayed locked by another program for {_BUSY_SECONDS} s. Try again",
+}
+
+
+class SqliteDatabase(Database):
+    """A file, or memory when `path` is None."""
+
+    dialect: ClassVar[dict[str, str]] = {
+        "IN LIST(?)": "IN (SELECT value FROM json_each(?))",
+        "EACH(?)": "json_each(?)",
+        "SERIAL KEY": "INTEGER PRIMARY KEY AUTOINCREMENT",
+        "BIGINT": "INTEGER",
+        "CLUSTERED": "WITHOUT ROWID",
+    }
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self.name = str(path or ":memory:")
+        self._mutex = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._closed = False
+        if path is None:
+            self.locks = ProcessLocks()
+        else:
+            _create_private(path)
+            self.locks = FileLocks(path)
+            self.locks.sweep()
+            _files.add(self)
+
+    @contextmanager
+    def connection(self) -> Iterator[sqlite3.Connection]:
+        with self._mutex:
+            if self._closed:
+                raise StorageError(f"{self.name} has been closed. Open it again.")
+            try:
+                yield self._connection or self._connect()
+            except sqlite3.Error as error:
+                cause = _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "failed")
+                raise StorageError(f"{self.name} {cause} ({error}).") from error
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self.name, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        connection.executescript(_PRAGMAS)
+        self._connection = connection
+        return connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self.connection() as connection:
+            if connection.in_transaction:
+                yield
+                return
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                yield
+
+    def rows(self, sql: str, *parameters: Any) -> list[Row]:
+        values = [json.dumps(value) if isinstance(value, list) else value for value in parameters]
+        with self.connection() as connection:
+            return connection.execute(self.translate(sql), values).fetchall()
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        if rows:
+            with self.connection() as connection:
+                marks = ", ".join("?" * len(rows[0]))
+                connection.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+
+    def has_table(self, table: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", table))
+
+    @contextmanager
+    def migrating(self) -> Iterator[None]:
+        deadline = time.monotonic() + _BUSY_SECONDS
+        with self.connection() as connection:
+            while True:
+                try:
+                    connection.execute("PRAGMA journal_mode = WAL")
+                    break
+                except sqlite3.OperationalError as error:
+                    # The switch to WAL ignores the busy timeout.
+                    if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.02)
+        yield
+
+    def scrub(self) -> None:
+        if self.path is None:
+            return
+        # secure_delete misses the stale copies that rebalancing leaves inside live pages.
+        self.rows("VACUUM")
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+            if time.monotonic() > deadline:
+                raise StorageError(
+                    f"The rows are deleted, but a program that is reading {self.name} keeps their "
+                    "old pages in its WAL. Repeat the call when that program has finished."
+                )
+            time.sleep(0.02)
+
+    def disconnect(self) -> None:
+        with self._mutex:
+            if self._connection:
+                self._connection.close()
+            self._connection = None
+
+    def close(self) -> None:
+        with self._mutex:
+            self.disconnect()
+            self._closed = True
+
+
+def _create_private(path: Path) -> None:
+    """SQLite gives the WAL the mode of the file."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Never open an existing file: closing it would drop this process's SQLite locks on it.
+        with _creating, suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    except OSError as error:
+        raise StorageError(f"Cannot create {path}: {error.strerror}.") from error
+
+
+def _disconnect_files() -> None:
+    """A connection carried across a fork can corrupt the file. Both sides reconnect on use."""
+    for database in list(_files):
+        database.disconnect()
+
+
+_creating = threading.Lock()
+_files: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_disconnect_files)

@@ -1,0 +1,140 @@
+"""Reading and writing the rows of threads and scopes."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from chatkeep.errors import StaleTurnError, UsageError
+from chatkeep.storage.database import Database
+from chatkeep.storage.ids import id_after
+from chatkeep.storage.records import Thread, blank_notes
+
+_WRITTEN = (
+    "head",
+    "last_seq",
+    "length",
+    "passages",
+    "appended",
+    "checkpoint",
+    "checkpointed",
+    "paused",
+)
+_COLUMNS = ("name", "id", "scope", "revision", *_WRITTEN, "notes", "updated_at")
+_SCOPE_COLUMNS = ("user_id", "erasures")
+_SELECT = (
+    f"SELECT t.{', t.'.join(_COLUMNS)}, s.{', s.'.join(_SCOPE_COLUMNS)} "
+    "FROM chatkeep_threads t JOIN chatkeep_scopes s ON s.id = t.scope "
+)
+
+
+def select(db: Database, clause: str, *parameters: Any) -> list[Thread]:
+    found = []
+    for row in db.rows(_SELECT + clause, *parameters):
+        fields = dict(zip(_COLUMNS + _SCOPE_COLUMNS, row, strict=True))
+        fields["notes"] = blank_notes() | json.loads(fields["notes"])
+        found.append(Thread(**fields))
+    return found
+
+
+def named(db: Database, name: str) -> Thread:
+    return next(iter(select(db, "WHERE t.name = ?", name)), Thread(name))
+
+
+def of_user(db: Database, user_id: str) -> list[Thread]:
+    return select(db, "WHERE s.user_id = ? ORDER BY t.recency DESC", user_id)
+
+
+def names(db: Database, numbers: list[int]) -> dict[int, str]:
+    return dict(db.rows("SELECT id, name FROM chatkeep_threads WHERE id IN LIST(?)", numbers))
+
+
+def user_scope(db: Database, user_id: str) -> Thread:
+    """A thread that is not stored yet, in this user's scope."""
+    rows = db.rows("SELECT id, erasures FROM chatkeep_scopes WHERE user_id = ?", user_id)
+    scope, erasures = rows[0] if rows else (0, 0)
+    return Thread("", scope=scope, user_id=user_id, erasures=erasures)
+
+
+def for_user(db: Database, name: str, user_id: str | None) -> Thread:
+    """The thread as this user may use it. One that has no user yet is theirs once written."""
+    thread = named(db, name)
+    if user_id is None or user_id == thread.user_id:
+        return thread
+    if thread.user_id is not None:
+        raise UsageError(f"Thread {name!r} belongs to another user_id. Use a new thread_id.")
+    if thread.id:
+        return replace(thread, user_id=user_id, unclaimed=True)
+    return replace(user_scope(db, user_id), name=name)
+
+
+def claim(db: Database, thread: Thread) -> None:
+    """Begin a write: create the thread's rows, or make sure that they are as they were read."""
+    if thread.scope:
+        if not db.rows(
+            "UPDATE chatkeep_scopes SET erasures = erasures WHERE id = ? AND erasures = ? "
+            "RETURNING id",
+            *(thread.scope, thread.erasures),
+        ):
+            _refuse(thread, "Part of its memory was forgotten")
+        if thread.unclaimed:
+            _move(db, thread, _new_scope(db, thread.user_id))
+    else:
+        thread.scope = _new_scope(db, thread.user_id)
+    if not thread.id:
+        thread.id = db.value(
+            "INSERT INTO chatkeep_threads (name, scope) VALUES (?, ?) "
+            "ON CONFLICT DO NOTHING RETURNING id",
+            thread.name,
+            thread.scope,
+        ) or _refuse(thread, "Another writer created it")
+
+
+def _new_scope(db: Database, user_id: str | None) -> int:
+    scope: int = db.value(
+        "INSERT INTO chatkeep_scopes (user_id) VALUES (?) "
+        "ON CONFLICT (user_id) DO UPDATE SET user_id = excluded.user_id RETURNING id",
+        user_id,
+    )
+    return scope
+
+
+def _move(db: Database, thread: Thread, scope: int) -> None:
+    for table in ("threads", "postings", "vectors", "facts"):
+        db.rows(f"UPDATE chatkeep_{table} SET scope = ? WHERE scope = ?", scope, thread.scope)
+    db.rows("DELETE FROM chatkeep_scopes WHERE id = ?", thread.scope)
+    thread.scope, thread.unclaimed = scope, False
+    thread.erasures = db.value("SELECT erasures FROM chatkeep_scopes WHERE id = ?", scope)
+
+
+def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) -> None:
+    """End a write that `claim` began. A `report` replaces that of the last request."""
+    saved = db.rows(
+        f"UPDATE chatkeep_threads SET {' = ?, '.join(_WRITTEN)} = ?, notes = ?, updated_at = ?, "
+        "report = coalesce(?, report), revision = revision + 1, "
+        "recency = (SELECT max(recency) + 1 FROM chatkeep_threads) "
+        "WHERE id = ? AND revision = ? RETURNING id",
+        *(getattr(thread, column) for column in _WRITTEN),
+        json.dumps(thread.notes, ensure_ascii=False),
+        thread.updated_at,
+        report and json.dumps(report),
+        thread.id,
+        thread.revision,
+    )
+    if not saved:
+        _refuse(thread, "Another writer changed it")
+    thread.revision += 1
+
+
+def outdate_checkpoint(thread: Thread) -> None:
+    """After a change that no run made, the state is rebuilt from the archive under a new id."""
+    thread.checkpoint = id_after(thread.paused or thread.checkpoint)
+    thread.checkpointed = 0
+    thread.paused = None
+
+
+def _refuse(thread: Thread, cause: str) -> NoReturn:
+    raise StaleTurnError(
+        f"The turn on thread {thread.name!r} was not stored. {cause} while the turn ran. "
+        "Send it again."
+    )

@@ -1,0 +1,1 @@
+"""Importing histories from other stores, and exporting them."""

@@ -1,0 +1,186 @@
+"""`import_history`: old histories into chatkeep, as often as needed, without a model."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from langchain_core.messages import BaseMessage
+from pydantic import ValidationError
+
+from chatkeep.errors import ThreadBusyError, UsageError
+from chatkeep.memory import appending
+from chatkeep.memory.api import Memory
+from chatkeep.messages import checked_user, strings
+from chatkeep.storage import archive, origins, threads
+from chatkeep.storage.database import Location
+from chatkeep.storage.records import Thread
+from chatkeep.transfer import portable, sources
+from chatkeep.transfer.decoding import decode
+from chatkeep.transfer.sources.options import SourceOptions
+from chatkeep.transfer.spool import Spool, Spooled
+
+_BATCH_MESSAGES = 5000
+_BATCH_CHARACTERS = 8_000_000
+_LISTED_PROBLEMS = 1000
+_ELSEWHERE = "Use --prefix to import it under another id."
+
+
+class Problem(NamedTuple):
+    where: str
+    cause: str
+
+
+@dataclass
+class ImportReport:
+    threads: int = 0  # Those that were imported, or were there already.
+    imported: int = 0  # Messages.
+    already_there: int = 0  # Messages.
+    forgotten: int = 0  # Threads that were imported before and then erased, and stay so.
+    refused: int = 0  # Files, rows and histories.
+    problems: list[Problem] = field(default_factory=list)  # The first thousand of those.
+
+    def refuse(self, where: str, cause: str) -> None:
+        self.refused += 1
+        if len(self.problems) < _LISTED_PROBLEMS:
+            self.problems.append(Problem(where, cause))
+
+
+def import_history(
+    source: Location,
+    db: Location | Memory | None = None,
+    *,
+    prefix: str = "",
+    user_id: str | None = None,
+    dry_run: bool = False,
+    encoding: str | None = None,
+    table: str | None = None,
+    session_column: str = "session_id",
+    message_column: str = "message",
+    order_column: str | None = None,
+    key_prefix: str = "message_store:",
+    on_progress: Callable[[str, int], None] = lambda stage, count: None,
+    on_thread: Callable[[str], None] = lambda thread_id: None,
+) -> ImportReport:
+    """Import a file, a folder, a SQLAlchemy URL or a Redis URL. See docs/migration.md."""
+    options = SourceOptions(
+        encoding, table, session_column, message_column, order_column, key_prefix
+    )
+    report, user = ImportReport(), checked_user(user_id)
+    read = 0
+
+    def tick() -> None:
+        nonlocal read
+        read += 1
+        if not read % 1000:
+            on_progress("read", read)
+
+    with (
+        nullcontext(db) if isinstance(db, Memory) else Memory(db) as memory,
+        closing(Spool(report.refuse, tick)) as spool,
+    ):
+        sources.read(os.fspath(source), spool, options, memory.db)
+        writer = _Writer(memory, spool, report, dry_run, on_progress)
+        for history in spool.histories():
+            name = prefix + history.name
+            try:
+                with memory.holding(name, history.extras.get("user_id") or user) as thread:
+                    taken = writer.write(history, thread)
+            except (UsageError, ThreadBusyError) as error:
+                report.refuse(f"{history.origin}, history {history.name!r:.80}", str(error))
+                continue
+            report.threads += taken
+            if taken and not dry_run:
+                on_thread(name)
+        if not dry_run:
+            origins.adopt(memory.db, spool.forgotten)
+    return report
+
+
+@dataclass
+class _Writer:
+    memory: Memory
+    spool: Spool
+    report: ImportReport
+    dry_run: bool
+    on_progress: Callable[[str, int], None]
+
+    def write(self, history: Spooled, thread: Thread) -> bool:
+        """Add what the thread lacks. One of the two must be the start of the other."""
+        db, report = self.memory.db, self.report
+        if self._was_forgotten(history, thread):
+            report.forgotten += 1
+            return False
+        extras, refused = _extras(history), report.refused
+        messages = self._messages(history)
+        same = 0
+        for row, message in zip(archive.read(db, archive.live(thread)), messages, strict=False):
+            if (row.fields["type"], row.fields["content"]) != (message.type, message.content):
+                raise UsageError(f"Thread {thread.name!r} exists with other content. {_ELSEWHERE}")
+            same += 1
+        report.already_there += same
+        batch = _batch(messages)
+        if not batch and report.refused > refused and not same:
+            return False
+        while batch or not (thread.id or self.dry_run):
+            following = _batch(messages)
+            # The extras count messages, so they are of no use once one has been refused.
+            self._store(
+                thread, batch, extras if not following and report.refused == refused else None
+            )
+            report.imported += len(batch)
+            self.on_progress("imported", report.imported)
+            batch = following
+        return True
+
+    def _was_forgotten(self, history: Spooled, thread: Thread) -> bool:
+        here = all(origins.of(self.memory.db, "thread", thread.name))
+        there = self.spool.forgotten.get(origins.digest("thread", history.name))
+        if "chatkeep" in history.extras:  # Then the source has already left out what it forgot.
+            return here and not (there and thread.id)
+        return here or bool(there)
+
+    def _messages(self, history: Spooled) -> Iterator[BaseMessage]:
+        for place, text in self.spool.records(history):
+            try:
+                yield decode(text)
+            except ValueError as error:
+                cause = str(error).partition("\n")[0].rstrip(".")
+                self.report.refuse(f"{history.origin}, {place}", f"Skipped: {cause:.200}.")
+
+    def _store(
+        self, thread: Thread, batch: list[BaseMessage], extras: portable.Extras | None
+    ) -> None:
+        if self.dry_run:
+            return
+        db = self.memory.db
+        with db.transaction():
+            appending.append(db, thread, batch)
+            origins.mark(db, "thread", thread.name, "imported")
+            if extras:
+                portable.restore(db, thread, extras)
+                threads.save(db, thread)
+
+
+def _extras(history: Spooled) -> portable.Extras | None:
+    if "chatkeep" not in history.extras:
+        return None
+    try:
+        return portable.Extras.model_validate(history.extras["chatkeep"])
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["loc"] == ("format",):
+            raise UsageError("A newer chatkeep exported it. Upgrade chatkeep.") from None
+        raise UsageError(f"Its {problem['loc']} is damaged: {problem['msg']}.") from None
+
+
+def _batch(messages: Iterator[BaseMessage]) -> list[BaseMessage]:
+    batch, size = [], 0
+    for message in islice(messages, _BATCH_MESSAGES):
+        batch.append(message)
+        size += sum(map(len, strings(message.content)))
+        if size > _BATCH_CHARACTERS:
+            break
+    return batch
