@@ -3,6 +3,7 @@
 import asyncio
 import random
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
@@ -44,15 +45,20 @@ class InstantModel(BaseChatModel):
         return "instant"
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
-        self.calls += 1
-        self.characters += sum(len(message.content) for message in messages)
-        return ChatResult(generations=[ChatGeneration(message=AIMessage(self.prose()))])
+        if self.seconds:
+            time.sleep(self.seconds)
+        return self._answer(messages)
 
     async def _agenerate(
         self, messages: list[BaseMessage], *args: Any, **kwargs: Any
     ) -> ChatResult:
         await asyncio.sleep(self.seconds)
-        return self._generate(messages)
+        return self._answer(messages)
+
+    def _answer(self, messages: list[BaseMessage]) -> ChatResult:
+        self.calls += 1
+        self.characters += sum(len(message.content) for message in messages)
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(self.prose()))])
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

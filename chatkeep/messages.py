@@ -1,7 +1,7 @@
 """Reading, checking and naming LangChain messages."""
 
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -46,7 +46,17 @@ def checked_user(value: object) -> str | None:
     return None if value is None else checked_id(value, "user_id")
 
 
+def user_of(value: object) -> str | None:
+    """A user id from a config, where the dev server and many apps spell "nobody" as ""."""
+    return None if value == "" else checked_user(value)
+
+
 def to_messages(value: Any) -> list[BaseMessage]:
+    """`as_messages`, checked for what chatkeep can store."""
+    return [within_limits(storable(message)) for message in as_messages(value)]
+
+
+def as_messages(value: Any) -> list[BaseMessage]:
     """Text, content blocks, or one or more messages in any of LangChain's notations."""
     items = list(value) if isinstance(value, list | tuple) and not _is_pair(value) else [value]
     if items and all(_is_block(item) for item in items):
@@ -56,7 +66,7 @@ def to_messages(value: Any) -> list[BaseMessage]:
     except (ValueError, NotImplementedError, KeyError, TypeError) as error:
         cause = str(error).partition("\n")[0]
         raise UsageError(f"Expected text, a message or a list of messages. {cause:.200}") from error
-    return [within_limits(storable(message)) for message in messages]
+    return [message_chunk_to_message(message) for message in messages]
 
 
 def _is_pair(value: Any) -> bool:
@@ -135,6 +145,11 @@ def role_of(message: BaseMessage) -> str:
 def starts_turn(role: str, previous_role: str) -> bool:
     """A turn starts at a user's message, or at the system messages just before one."""
     return role in ("user", "system") and previous_role != "system"
+
+
+def last_input(messages: Sequence[BaseMessage]) -> BaseMessage:
+    """The user's latest message, or an empty one."""
+    return next((m for m in reversed(messages) if m.type == "human"), None) or HumanMessage("")
 
 
 def speaker(fields: Mapping[str, Any]) -> str:

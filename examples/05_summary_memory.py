@@ -10,5 +10,6 @@ graph = chatkeep.create_graph(
     summary_words=30,
 )
 for day in range(1, 13):
-    state = graph.invoke(f"I am learning Go. Give me one tip for day {day}.", thread_id="u1")
-print(state["summary"])
+    graph.invoke(f"I am learning Go. Give me one tip for day {day}.", thread_id="u1")
+graph.memory.catch_up()  # Summaries are written in the background.
+print(graph.get_state({"configurable": {"thread_id": "u1"}}).values["summary"])

@@ -56,16 +56,23 @@ def path(tmp_path):
 @pytest.fixture
 def storage(request, path):
     """Where conversations go. `every_backend` varies it."""
-    match getattr(request, "param", "memory"):
+    backend, _, upkeep = getattr(request, "param", "memory").partition("-")
+    mode = {"background": upkeep == "background"} if upkeep else {}
+    match backend:
         case "memory":
-            return {"checkpointer": InMemorySaver()}
+            return {"checkpointer": InMemorySaver(), **mode}
         case "sqlite":
-            return {"db": path}
+            return {"db": path, **mode}
         case "postgres":
-            return {"db": request.getfixturevalue("postgres").new_database()}
+            return {"db": request.getfixturevalue("postgres").new_database(), **mode}
 
 
 every_backend = pytest.mark.parametrize("storage", ["memory", "sqlite", "postgres"], indirect=True)
+every_backend_and_mode = pytest.mark.parametrize(
+    "storage",
+    [f"{b}-{m}" for b in ("memory", "sqlite", "postgres") for m in ("inline", "background")],
+    indirect=True,
+)
 every_database = pytest.mark.parametrize("storage", ["sqlite", "postgres"], indirect=True)
 on_sqlite = pytest.mark.parametrize("storage", ["sqlite"], indirect=True)
 

@@ -1,132 +1,127 @@
-"""The user's own chain as the graph's `respond` node."""
+"""One call of the user's chain: what goes in, and what has come out."""
 
-from collections.abc import Callable
-from contextvars import copy_context
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import BaseMessage
+from langchain_core.output_parsers import BaseLLMOutputParser
 from langchain_core.prompts import BasePromptTemplate
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableSequence
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.config import get_stream_writer
+from langchain_core.runnables import (
+    Runnable,
+    RunnableConfig,
+    RunnableSequence,
+    RunnableWithFallbacks,
+)
+from langchain_core.runnables.base import RunnableBindingBase
 
-from chatkeep.adapters.shapes import Keys
-from chatkeep.errors import TooLongError
-from chatkeep.messages import identified
-from chatkeep.models import failures
-from chatkeep.models.providers import GENERIC
+from chatkeep.adapters.shapes import Keys, without_echo
+from chatkeep.errors import UsageError
+from chatkeep.memory.turn import GRACE_SECONDS
 from chatkeep.models.tokens import TokenCounter
-from chatkeep.nodes.respond import until_taken, with_usage
-from chatkeep.nodes.state import State, Update
-from chatkeep.nodes.turn import Turn
-from chatkeep.request.builder import Request
-from chatkeep.steps import Steps, blocking, call, either
-from chatkeep.storage import archive
-
-CALL_KEY = "__chatkeep_call"
 
 
 @dataclass
 class ChainCall:
-    """One call of the chain. `config` is the caller's, so the chain sees nothing of the graph."""
-
     chain: Runnable[Any, Any]
     keys: Keys
     value: Any
-    config: RunnableConfig
-    options: dict[str, Any]
-    streaming: bool
     inputs: list[BaseMessage] = field(init=False)
-    output: Any = None
-    started: bool = False  # Some of the output has reached the caller.
 
     def __post_init__(self) -> None:
         self.inputs = self.keys.inputs(self.value)
 
+    def fed(self, history: list[BaseMessage]) -> Any:
+        return self.keys.fed(self.value, history, self.inputs)
+
+    def replies(self, output: Any) -> list[BaseMessage]:
+        parsed = isinstance(_end_of(self.chain, -1), BaseLLMOutputParser)
+        return without_echo(self.keys.outputs(output, parsed), self.inputs)
+
     def prompt_tokens(self, counter: TokenCounter) -> int:
         """What the chain's prompt adds to the input, if the chain starts with one."""
-        first = self.chain
-        while isinstance(first, RunnableSequence | RunnableBinding):
-            first = first.first if isinstance(first, RunnableSequence) else first.bound
-        if not isinstance(first, BasePromptTemplate):
+        if not isinstance(first := _end_of(self.chain, 0), BasePromptTemplate):
             return 0
-        fed = self.keys.fed(self.value, [], self.inputs)
+        fed = self.fed([])
         values = fed if isinstance(fed, dict) else dict.fromkeys(first.input_variables, fed)
         if not set(first.input_variables) <= set(values):
             return 0  # The chain will say what is missing.
         prompt = first.format_prompt(**values).to_messages()
         return max(0, counter.messages(prompt) - counter.messages(self.inputs))
 
-    def run(self, history: list[BaseMessage], turn: Turn) -> Steps[list[BaseMessage]]:
-        fed = self.keys.fed(self.value, history, self.inputs)
-        writer, node_context = get_stream_writer(), copy_context()
 
-        def emit(chunk: Any) -> None:
-            node_context.run(writer, chunk)
+def _end_of(chain: Runnable[Any, Any], end: int) -> Runnable[Any, Any]:
+    """The chain's first step or its last, without any wrappers."""
+    if isinstance(chain, RunnableSequence):
+        return _end_of(chain.steps[end], end)
+    if isinstance(chain, RunnableBindingBase):
+        return _end_of(chain.bound, end)
+    return _end_of(chain.runnable, end) if isinstance(chain, RunnableWithFallbacks) else chain
 
-        node_config = var_child_runnable_config.set(self.config)
+
+class StreamedOutput(BaseCallbackHandler):
+    """Adds a stream's chunks up. An agent's are only its steps, so its final report is used."""
+
+    run_inline = True
+
+    def __init__(self, call: ChainCall) -> None:
+        self._call = call
+        self._sum: Any = None
+        self._reported: Any = None
+        self.started = False
+
+    def listening(self, config: RunnableConfig) -> RunnableConfig:
+        if not isinstance(callbacks := config.get("callbacks"), BaseCallbackManager):
+            return config
+        callbacks = callbacks.copy()
+        callbacks.add_handler(self, inherit=False)
+        return config | {"callbacks": callbacks}
+
+    def on_chain_end(self, outputs: Any, **details: Any) -> None:
+        self._reported = outputs
+
+    def add(self, chunk: Any) -> Any:
         try:
-            if self.streaming:
-                yield from either(
-                    partial(self._stream, fed, emit, turn), partial(self._astream, fed, emit)
-                )
-            else:
-                self.output = yield from call(self.chain, fed, self.config, **self.options)
-        finally:
-            var_child_runnable_config.reset(node_config)
-        return self.keys.outputs(self.output)
-
-    def _stream(self, fed: Any, emit: Callable[[Any], None], turn: Turn) -> None:
-        for chunk in self.chain.stream(fed, self.config, **self.options):
-            if turn.abandoned:
-                break
-            emit(self._add(chunk))
-
-    async def _astream(self, fed: Any, emit: Callable[[Any], None]) -> None:
-        async for chunk in self.chain.astream(fed, self.config, **self.options):
-            emit(self._add(chunk))
-
-    def _add(self, chunk: Any) -> Any:
-        try:
-            self.output = self.output + chunk if self.started else chunk
+            self._sum = self._sum + chunk if self.started else chunk
         except TypeError:  # Parsers stream ever fuller versions of their result.
-            self.output = chunk
+            self._sum = chunk
         self.started = True
         return chunk
 
+    @property
+    def value(self) -> Any:
+        reported = isinstance(self._sum, dict) and isinstance(self._reported, dict)
+        return self._reported if reported else self._sum
 
-def respond_with_everything(state: State, turn: Turn, config: RunnableConfig) -> Steps[Update]:
-    chain: ChainCall = config["configurable"][CALL_KEY]
-    history = yield from blocking(
-        lambda: [r.as_given() for r in archive.read(turn.db, turn.branch)]
-    )
-    return _stored((yield from chain.run(turn.agent.visible(history), turn)), state)
+    def was_read_to_its_end(self, rest: Iterator[Any]) -> bool:
+        """For a caller who has left: whether the rest of the stream adds nothing to the reply."""
+        if read := self._reply_so_far():
+            with suppress(Exception):  # There is nobody left to raise it to.
+                return not any(self._adds_to(read, chunk) for chunk in rest)
+        return False
 
+    async def awas_read_to_its_end(self, rest: AsyncIterator[Any]) -> bool:
+        if read := self._reply_so_far():
+            with suppress(Exception):
+                async with asyncio.timeout(GRACE_SECONDS):
+                    async for chunk in rest:
+                        if self._adds_to(read, chunk):
+                            return False
+                return True
+        return False
 
-def respond_within_budget(state: State, turn: Turn, config: RunnableConfig) -> Steps[Update]:
-    chain: ChainCall = config["configurable"][CALL_KEY]
-    failed: list[Exception] = []
+    def _adds_to(self, read: list[Any], chunk: Any) -> bool:
+        self.add(chunk)
+        return self._reply_so_far() != read
 
-    def send(request: Request) -> Steps[list[BaseMessage]]:
+    def _reply_so_far(self) -> list[Any]:
+        """Empty until the chunks hold some of the reply."""
         try:
-            return (yield from chain.run(request.messages, turn))
-        except Exception as error:
-            explained = failures.explain(error, GENERIC)
-            if chain.started or not isinstance(explained, TooLongError):
-                raise
-            failed.append(error)
-            raise explained from None
-
-    try:
-        request, replies = yield from until_taken(state, turn, send)
-    except TooLongError as error:  # The app's handlers expect the chain's own errors.
-        raise (failed[-1] if failed else error) from None
-    return _stored(replies, state) | {
-        "request": with_usage(request, replies[-1]) if replies else request
-    }
-
-
-def _stored(replies: list[BaseMessage], state: State) -> Update:
-    return {"messages": identified(replies, {message.id for message in state["messages"]})}
+            replies = self._call.replies(self._sum)
+        except UsageError:
+            return []
+        parts = (part for m in replies for part in (m.content, vars(m).get("tool_calls")))
+        return list(filter(None, parts))

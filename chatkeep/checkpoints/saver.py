@@ -3,15 +3,13 @@
 import builtins
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Sequence
-from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
-from chatkeep.checkpoints.recent import RecentCheckpoints
+from chatkeep.concurrency import in_thread
 from chatkeep.errors import UsageError
-from chatkeep.steps import in_thread
 from chatkeep.storage.database import Database
 
 
@@ -68,10 +66,6 @@ class Saver(AsyncSaver):
     database: Database
     follower: Follower | None = None
 
-    @cached_property
-    def recent(self) -> RecentCheckpoints:
-        return RecentCheckpoints()
-
     @abstractmethod
     def create_tables(self) -> None:
         """Create LangGraph's tables. Call it outside any transaction."""
@@ -81,7 +75,6 @@ class Saver(AsyncSaver):
         """Delete channel values that are stored apart and that no checkpoint refers to."""
 
     def delete_checkpoints(self, thread_id: str) -> None:
-        self.recent.drop(thread_id)
         with self.database.transaction():
             for table in self.columns:
                 self.database.rows(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)

@@ -45,7 +45,10 @@ def chat(
         )
         if sys.stdin.isatty():
             conversation.interact()
-        elif not conversation.follow(_lines()):
+            return
+        answered = conversation.follow(_lines())
+        graph.memory.catch_up()
+        if not answered:
             raise typer.Exit(1)
 
 
@@ -75,10 +78,12 @@ def ask(
         options.environment(model=model, base_url=base_url, db=db, budget=budget)
     ) as graph:
         reply = graph.invoke(message, thread_id=thread, user_id=user)["messages"][-1]
-    if json:
-        print_json({"thread_id": thread, "reply": reply.text, "usage": reply.usage_metadata})
-    else:
-        print(plain(reply.text))
+        if json:
+            print_json({"thread_id": thread, "reply": reply.text, "usage": reply.usage_metadata})
+        else:
+            print(plain(reply.text))
+        sys.stdout.flush()
+        graph.memory.catch_up()  # Each call is a new process, so none could finish it later.
 
 
 def _lines() -> Iterator[str]:

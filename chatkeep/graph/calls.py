@@ -6,32 +6,29 @@ from typing import Any, NamedTuple, cast
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import CONFIG_KEYS
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command
 
 from chatkeep.errors import UsageError
-from chatkeep.messages import checked_id, checked_user, readable, to_messages
+from chatkeep.messages import checked_id, readable, to_messages, user_of
 
 _EXAMPLE = 'graph.invoke("hi", thread_id="t1")'
 _IDS = ("thread_id", "session_id", "user_id")
 _COORDINATES = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
 
-# LangGraph's own, undocumented, names for two entries of `configurable`.
-SAVER_KEY = "__pregel_checkpointer"
-_TASK_KEY = "__pregel_task_id"
 
-
-class Address(NamedTuple):
+class Call(NamedTuple):
     thread_id: str
     user_id: str | None
     config: RunnableConfig  # The caller's, with the ids in `configurable`.
 
 
-def address(
+def read_call(
     bound: RunnableConfig | None, config: RunnableConfig | None, options: dict[str, Any]
-) -> Address:
+) -> Call:
     """Take the ids out of `options`. A keyword beats the config, which beats `with_config`."""
-    given = ensure_config(config)["configurable"]
-    if _TASK_KEY in given:  # Called from another graph's node: a turn of its own, not a subgraph.
+    given = without_savers(ensure_config(config))["configurable"]
+    if given.get("checkpoint_ns"):  # Called from another graph's node, it is a turn of its own.
         given = {k: v for k, v in given.items() if not k.startswith("__") and k not in _COORDINATES}
     keywords = {name: options.pop(name) for name in _IDS if name in options}
     layers = (keywords, given, (bound or {}).get("configurable", {}))
@@ -44,14 +41,14 @@ def address(
     thread_id, user_id = checked_id(thread_id), user_of(_first(layers, "user_id"))
     ids = {"thread_id": thread_id} | ({} if user_id is None else {"user_id": user_id})
     standard = {key: value for key, value in (config or {}).items() if key in CONFIG_KEYS}
-    return Address(
-        thread_id, user_id, cast(RunnableConfig, standard | {"configurable": given | ids})
-    )
+    return Call(thread_id, user_id, cast(RunnableConfig, standard | {"configurable": given | ids}))
 
 
-def user_of(value: object) -> str | None:
-    """The dev server, like many apps, spells "nobody" as an empty string."""
-    return None if value == "" else checked_user(value)
+def without_savers(config: RunnableConfig) -> RunnableConfig:
+    """The dev server and parent graphs pass their own saver along, which would replace ours."""
+    entries = config.get("configurable", {}).items()
+    kept = {key: value for key, value in entries if not isinstance(value, BaseCheckpointSaver)}
+    return {**config, "configurable": kept}
 
 
 def configured(config: RunnableConfig, entries: Mapping[str, Any]) -> RunnableConfig:

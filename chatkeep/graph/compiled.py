@@ -1,159 +1,157 @@
 """`ChatGraph`: a compiled graph whose every run is one whole turn, or nothing."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Sequence
-from contextlib import aclosing, closing
+from contextlib import aclosing
+from functools import partial
 from typing import Any, Self, cast
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs
-from langgraph.graph import StateGraph, add_messages
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot, StateUpdate
 
-from chatkeep.graph.calls import SAVER_KEY, address, configured, new_messages
-from chatkeep.graph.catching_up import summarize_thread
-from chatkeep.graph.session import Session, StopWhenAbandoned
-from chatkeep.graph.snapshots import Snapshots
+from chatkeep.checkpoints.snapshots import Snapshots
+from chatkeep.concurrency import in_thread
+from chatkeep.graph.calls import Call, configured, new_messages, read_call, without_savers
+from chatkeep.graph.session import Session
+from chatkeep.graph.streaming import Reader, reply_events
+from chatkeep.graph.wiring import wire
+from chatkeep.memory.api import Memory
 from chatkeep.memory.owner import MemoryOwner
-from chatkeep.nodes.agent import Agent
-from chatkeep.nodes.recall import recall
+from chatkeep.nodes.context import GraphSettings
 from chatkeep.nodes.state import Conversation, State
-from chatkeep.nodes.trim import fit
-from chatkeep.steps import Steps, arun, blocking, in_thread, run
 from chatkeep.storage import threads
 
+Edits = Sequence[Sequence[StateUpdate]]
+Plain = CompiledStateGraph[Any, Any, Any, Any]
 
-class ChatGraph(MemoryOwner, CompiledStateGraph[Any, Any, Any, Any]):
+
+class ChatGraph(MemoryOwner, Plain):
     """Every way of running it takes `thread_id=` and `user_id=`."""
 
     # `copy` and `with_config` rebuild a graph from its attributes, passed as keywords.
     def __init__(
-        self, *, agent: Agent, stored_name: Callable[[str], str] = str, **attributes: Any
+        self,
+        *,
+        memory: Memory,
+        settings: GraphSettings,
+        stored_name: Callable[[str], str] | None = None,
+        **attributes: Any,
     ) -> None:
         super().__init__(**attributes)
-        self.agent, self.memory = agent, agent.memory
-        self.stored_name = stored_name
+        self.memory, self.settings, self.stored_name = memory, settings, stored_name
 
     @classmethod
-    def compile(cls, wiring: StateGraph[Any, Any, Any, Any], agent: Agent) -> Self:
-        attributes = vars(wiring.compile(agent.memory.saver, name="chatkeep"))
+    def compile(cls, memory: Memory, settings: GraphSettings) -> Self:
+        attributes = vars(wire().compile(memory.saver, name="chatkeep"))
         attributes["stream_channels"] = list(Conversation.__annotations__)
-        return cls(agent=agent, **attributes)
-
-    def session(self, config: RunnableConfig | None, options: dict[str, Any]) -> Session:
-        return Session(self.agent, address(self.config, config, options), self.stored_name)
+        return cls(memory=memory, settings=settings, **attributes)
 
     # `invoke`, `batch` and `astream_events` all come down to these two.
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Iterator[Any]:
-        session = self.session(config, options)
-        yield from self.run_turn(session, session.open(new_messages(input), input), options)
+        session = self._session(read_call(self.config, config, options))
+        try:
+            input = session.open(new_messages(input), input)
+            reader, graph = Reader(session.run), self._on(session.run.draft)
+            config = reader.listening(session.config, options)
+            chunks = cast(Generator[Any, None, None], graph.stream(input, config, **_once(options)))
+            yield from reader.read(chunks, partial(self._end, session))
+        finally:
+            session.turn.release()
+        session.turn.run_upkeep("embed")
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
-        session = self.session(config, options)
-        opening = session.open(new_messages(input), input)
-        async with aclosing(self.arun_turn(session, opening, options)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-
-    def run_turn(
-        self, session: Session, opening: Steps[Any], options: dict[str, Any]
-    ) -> Generator[Any, None, None]:
-        held = []  # A caller who sees a turn end, or pause, may stop reading: store it first.
+        session = await self._asession(read_call(self.config, config, options))
         try:
-            input, config = run(opening), session.config
-            if "messages" in (options.get("stream_mode") or ()):
-                config = merge_configs(config, {"callbacks": [StopWhenAbandoned(session.turn)]})
-            chunks = super().stream(input, config, **_once(options))
-            with closing(cast(Generator[Any, None, None], chunks)):
-                try:
-                    for chunk in chunks:
-                        if session.settled:
-                            held.append(chunk)
-                        else:
-                            yield chunk
-                except GeneratorExit:
-                    session.turn.abandoned = True
-                    session.release()  # Closing waits for calls that cannot be stopped.
-                    raise
-            self._save(session)
+            input = await session.aopen(new_messages(input), input)
+            reader, graph = Reader(session.run), self._on(session.run.draft)
+            config = reader.listening(session.config, options)
+            chunks = cast(AsyncGenerator[Any, None], graph.astream(input, config, **_once(options)))
+            async with aclosing(reader.aread(chunks, partial(self._aend, session))) as read:
+                async for chunk in read:
+                    yield chunk
         finally:
-            session.release()
-        run(session.afterwards())
-        yield from held
+            await session.turn.arelease()
+        await session.turn.arun_upkeep("embed")
 
-    async def arun_turn(
-        self, session: Session, opening: Steps[Any], options: dict[str, Any]
-    ) -> AsyncGenerator[Any, None]:
-        held = []
-        try:
-            chunks = super().astream(await arun(opening), session.config, **_once(options))
-            async with aclosing(cast(AsyncGenerator[Any, None], chunks)):
-                async for chunk in chunks:
-                    if session.settled:
-                        held.append(chunk)
-                    else:
-                        yield chunk
-            await in_thread(self._save, session)
-        finally:
-            await in_thread(session.release)
-        await arun(session.afterwards())
-        for chunk in held:
-            yield chunk
+    def astream_events(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Any:
+        events = super().astream_events(input, config, **options)
+        return reply_events(events) if isinstance(events, AsyncGenerator) else events
 
-    def _save(self, session: Session, may_pause: bool = True) -> None:
-        def waiting() -> bool:
-            latest = session.config["configurable"] | {"checkpoint_id": None}
-            state = CompiledStateGraph.get_state(self, {"configurable": latest})
+    def _session(self, call: Call) -> Session:
+        name = self.stored_name(call.thread_id) if self.stored_name else call.thread_id
+        return Session(self.memory, self.settings, call, name)
+
+    async def _asession(self, call: Call) -> Session:
+        return await in_thread(self._session, call) if self.stored_name else self._session(call)
+
+    def _on(self, saver: BaseCheckpointSaver[Any]) -> Plain:
+        """The same graph with LangGraph's own methods, on another saver."""
+        ours = ("memory", "settings", "stored_name", "__orig_class__")
+        attributes = {name: value for name, value in vars(self).items() if name not in ours}
+        config = self.config and without_savers(self.config)
+        changes: dict[str, Any] = {"checkpointer": saver, "config": config, "auto_validate": False}
+        return CompiledStateGraph(**attributes | changes)
+
+    def _end(self, session: Session, may_pause: bool = True) -> None:
+        def has_next_node() -> bool:
+            latest = configured(session.config, {"checkpoint_id": None})
+            state = self._on(session.run.draft).get_state(latest)
             return may_pause and bool(state.next or state.interrupts)
 
-        session.save(waiting)
+        session.end(has_next_node)
+        session.turn.release()
+
+    async def _aend(self, session: Session) -> None:
+        if not session.turn.stored:
+            await in_thread(self._end, session)
 
     # `update_state` comes down to these.
 
-    def bulk_update_state(
-        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
-    ) -> RunnableConfig:
-        session = self.session(config, {})
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Edits) -> RunnableConfig:
+        session = self._session(read_call(self.config, config, {}))
         try:
-            return run(self._edit(session, supersteps))
+            session.turn.open(session.reconcile)
+            return self._edit(session, supersteps)
         finally:
-            session.release()
+            session.turn.release()
 
-    async def abulk_update_state(
-        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
-    ) -> RunnableConfig:
-        session = self.session(config, {})
+    async def abulk_update_state(self, config: RunnableConfig, supersteps: Edits) -> RunnableConfig:
+        session = await self._asession(read_call(self.config, config, {}))
         try:
-            return await arun(self._edit(session, supersteps))
+            await session.turn.aopen(session.reconcile)
+            return await in_thread(self._edit, session, supersteps)
         finally:
-            await in_thread(session.release)
+            await session.turn.arelease()
 
-    def _edit(
-        self, session: Session, supersteps: Sequence[Sequence[StateUpdate]]
-    ) -> Steps[RunnableConfig]:
-        yield from session.open(None)
+    def _edit(self, session: Session, steps: Edits) -> RunnableConfig:
+        session.load(new_turn=False)
         if not session.mid_turn:  # Between turns an edit is final, and leaves no node to run.
-            supersteps = [
-                [u._replace(as_node=u.as_node or "commit") for u in s] for s in supersteps
-            ]
-        edited = yield from blocking(super().bulk_update_state, session.config, supersteps)
-        yield from blocking(self._save, session, may_pause=session.mid_turn)
+            steps = [[u._replace(as_node=u.as_node or "commit") for u in step] for step in steps]
+        edited = self._on(session.run.draft).bulk_update_state(session.config, steps)
+        self._end(session, may_pause=session.mid_turn)
         return edited
 
+    # Reading.
+
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
-        return super().get_state(self._reading(config), subgraphs=subgraphs)
+        call = read_call(self.config, config, {})
+        return self._on(self.snapshots(call)).get_state(call.config, subgraphs=subgraphs)
 
     async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         return await in_thread(self.get_state, config, subgraphs=subgraphs)
 
     def get_state_history(self, config: RunnableConfig, **options: Any) -> Iterator[StateSnapshot]:
-        return super().get_state_history(self._reading(config), **options)
+        call = read_call(self.config, config, {})
+        return self._on(self.snapshots(call)).get_state_history(call.config, **options)
 
     async def aget_state_history(
         self, config: RunnableConfig, **options: Any
@@ -161,31 +159,36 @@ class ChatGraph(MemoryOwner, CompiledStateGraph[Any, Any, Any, Any]):
         for state in await in_thread(lambda: list(self.get_state_history(config, **options))):
             yield state
 
-    def _reading(self, config: RunnableConfig) -> RunnableConfig:
-        shown, user_id, config = address(self.config, config, {})
-        thread = threads.for_user(self.memory.db, self.stored_name(shown), user_id)
-        reader = Snapshots(self.agent, thread, shown)
-        return configured(config, {SAVER_KEY: reader})
+    def snapshots(self, call: Call) -> Snapshots:
+        turn, db = self._session(call).turn, self.memory.db
+        thread = threads.for_user(db, turn.thread_id, call.user_id)
+        return Snapshots(
+            self.memory.saver, db, thread, call.thread_id, lambda: turn.read(thread).window
+        )
 
     def preview(
         self, input: Any, config: RunnableConfig | None = None, **ids: Any
     ) -> list[BaseMessage]:
         """The messages that the model would get. Calls no chat model and stores nothing."""
-        session = self.session(config, ids)
-        thread_id, user_id, _ = session.address
-        session.load(threads.for_user(self.memory.db, self.stored_name(thread_id), user_id), True)
-        added: Any = session.admitted(new_messages(input) or [])
-        messages = add_messages(session.values.get("messages", []), added)
-        fields = self.agent.prompt.blanks() if self.agent.request_fields else None
-        state = cast(State, session.values | {"messages": messages, "fields": fields})
-        state["recalled"] = run(recall(state, session.turn, {}))["recalled"]
-        return fit(state, session.turn, self.agent.shares.total).messages
+        session = self._session(read_call(self.config, config, ids))
+        turn = session.turn
+        turn.read(threads.for_user(self.memory.db, turn.thread_id, turn.user_id))
+        added = session.start(new_messages(input) or [])["messages"]
+        messages = turn.conversation(added)
+        fields = self.settings.prompt.blanks() if self.settings.request_fields else None
+        frame = session.run.frame(cast(State, {"messages": messages, "fields": fields}))
+        return turn.fit(messages, frame, turn.recall(messages, frame)).messages
 
     def summarize(self, thread_id: str) -> None:
         """Write the summary and facts of a whole thread now, such as one that was imported."""
-        summarize_thread(self.agent, thread_id)
+        self.memory.summarize(thread_id)
 
 
 def _once(options: dict[str, Any]) -> dict[str, Any]:
-    """One checkpoint a turn, unless the caller wants each step to travel back to."""
-    return options | {"durability": options.get("durability") or "exit"}
+    """One checkpoint a turn, unless the caller wants one for each step, to travel back to.
+
+    Those must have reached the draft by the time that `commit` stores it, so none is "async".
+    """
+    return options | {
+        "durability": "exit" if options.get("durability") in (None, "exit") else "sync"
+    }

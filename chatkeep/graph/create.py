@@ -1,30 +1,28 @@
 """`create_graph`."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import HumanMessage
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.prebuilt import ToolNode
 
 from chatkeep.environment import Environment
 from chatkeep.errors import UsageError
 from chatkeep.graph.compiled import ChatGraph
-from chatkeep.graph.wiring import wire
 from chatkeep.memory.api import LOCK_TIMEOUT, Memory
-from chatkeep.models.gauge import Gauge
-from chatkeep.models.model import Chat, Model, open_model
+from chatkeep.memory.settings import SUMMARY_WORDS, Settings, check_whole_number
+from chatkeep.models.model import Chat, Model, open_memory_model, open_model
 from chatkeep.models.providers import prefix_of
-from chatkeep.models.tokens import CounterSpec, TokenCounter, make_counter
-from chatkeep.nodes.agent import KEEP_CHECKPOINTS, SUMMARY_WORDS, Agent, RequestFields, Toolbox
-from chatkeep.request.prompt import Prompt
+from chatkeep.models.tokens import CounterSpec
+from chatkeep.nodes.context import GraphSettings, RequestFields
+from chatkeep.request.prompt import Prompt, tool_schemas
 from chatkeep.request.shares import default_budget
 from chatkeep.request.window import MessageFilter
 from chatkeep.storage.database import Location
@@ -51,34 +49,53 @@ def create_graph(
     summary_words: int = SUMMARY_WORDS,
     recall_budget: int | None = None,
     max_tool_steps: int = 10,
-    keep_checkpoints: int = KEEP_CHECKPOINTS,
+    keep_checkpoints: int = 10,
+    background: bool | None = None,
+    upkeep_callbacks: Sequence[BaseCallbackHandler] = (),
     lock_timeout: float = LOCK_TIMEOUT,
 ) -> ChatGraph:
     """A chat agent that remembers each `thread_id`. docs/api.md describes the parameters."""
+    check_whole_number("keep_checkpoints", keep_checkpoints, 1)
     prompt = Prompt(system_prompt, has_fields=request_fields is not None)
-    memory = Memory(db, checkpointer=checkpointer, embeddings=embeddings, lock_timeout=lock_timeout)
+    memory = Memory(
+        db,
+        checkpointer=checkpointer,
+        token_counter=token_counter,
+        message_filter=message_filter,
+        embeddings=embeddings,
+        summary_instructions=summary_instructions,
+        summary_words=summary_words,
+        background=background,
+        upkeep_callbacks=upkeep_callbacks,
+        lock_timeout=lock_timeout,
+    )
     try:
-        main = open_model(model, Gauge(make_counter(token_counter)), base_url, api_key)
-        agent = Agent(
-            memory=memory,
-            gauge=main.gauge,
+        main = open_model(model, memory.settings.gauge, base_url, api_key)
+        memory.settings = replace(
+            memory.settings,
             budget=default_budget(main.window) if budget is None else budget,
-            prompt=prompt,
-            model=main,
             memory_model=_memory_model(memory_model, model, main, base_url, api_key),
-            tools=_toolbox(main, tools, max_tool_steps) if tools else None,
-            request_fields=request_fields,
-            message_filter=as_filter(message_filter),
             recall_budget=main.provider.recall_budget if recall_budget is None else recall_budget,
-            summary_instructions=summary_instructions,
-            summary_words=summary_words,
+            sees_images=main.profile.get("image_inputs") is not False,
+        )
+        memory.budgeted = True
+        node = ToolNode(tools) if tools else None
+        bound = list(node.tools_by_name.values()) if node else []
+        settings = GraphSettings(
+            model=main,
+            chat=_with_tools(main.chat, bound),
+            prompt=prompt,
+            tools=node,
+            tool_schemas=tool_schemas(bound),
+            max_tool_steps=max_tool_steps,
+            request_fields=request_fields,
             keep_checkpoints=keep_checkpoints,
         )
-        _check_room(agent)
+        _check_room(settings, memory.settings)
     except BaseException:
         memory.close()
         raise
-    return ChatGraph.compile(wire(agent), agent)
+    return ChatGraph.compile(memory, settings)
 
 
 def graph_from(environment: Environment, **options: Any) -> ChatGraph:
@@ -92,19 +109,6 @@ def graph_from(environment: Environment, **options: Any) -> ChatGraph:
         budget=environment.budget,
         **options,
     )
-
-
-def as_filter(given: MessageFilter | Runnable[Any, Any] | None) -> MessageFilter | None:
-    return given.invoke if isinstance(given, Runnable) else given
-
-
-def open_memory_model(
-    spec: Chat | str, base_url: str | None = None, key: str | None = None
-) -> Model:
-    model = open_model(spec, Gauge(TokenCounter()), base_url, key)
-    if model.window:
-        model.gauge.lower(model.window // 2)
-    return model
 
 
 def _memory_model(
@@ -123,22 +127,21 @@ def _memory_model(
     return open_memory_model(spec)
 
 
-def _toolbox(model: Model, tools: Sequence[BaseTool | Callable[..., Any]], steps: int) -> Toolbox:
-    node = ToolNode(tools)
-    bound = list(node.tools_by_name.values())
+def _with_tools(chat: Chat, tools: list[BaseTool]) -> Chat:
     try:
-        chat = model.chat.bind_tools(bound)  # type: ignore[attr-defined]
+        return chat.bind_tools(tools) if tools else chat  # type: ignore[attr-defined]
     except (AttributeError, NotImplementedError):
-        raise UsageError(f"{type(model.chat).__name__} cannot call tools.") from None
-    schemas = json.dumps([convert_to_openai_tool(tool) for tool in bound], ensure_ascii=False)
-    return Toolbox(node, chat, schemas, steps)
+        raise UsageError(f"{type(chat).__name__} cannot call tools.") from None
 
 
-def _check_room(agent: Agent) -> None:
-    frame = agent.prompt.frame(agent.prompt.blanks(), HumanMessage(""))
-    fixed = agent.gauge.counter.messages([*frame.before, *frame.after]) + agent.tool_tokens
-    if fixed >= agent.budget:
+def _check_room(graph: GraphSettings, memory: Settings) -> None:
+    frame, counter = (
+        graph.prompt.frame(graph.prompt.blanks(), HumanMessage("")),
+        memory.gauge.counter,
+    )
+    fixed = counter.messages([*frame.before, *frame.after]) + counter.text(graph.tool_schemas)
+    if fixed >= memory.budget:
         raise UsageError(
             f"The system prompt and tools take about {fixed:,} tokens, which leaves nothing of "
-            f"the budget of {agent.budget:,}. Raise the budget."
+            f"the budget of {memory.budget:,}. Raise the budget."
         )

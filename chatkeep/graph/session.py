@@ -1,202 +1,146 @@
-"""One call's hold on a thread: wait for it, run on a draft, and save all of that or none."""
+"""One call of the graph on one thread: open its turn, and give the run a state to start from."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-from uuid import UUID
+from collections.abc import Callable
+from typing import Any, cast
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, get_checkpoint_metadata
+from langgraph.graph import add_messages
 from langgraph.types import Command
 
+from chatkeep.checkpoints import contents
+from chatkeep.checkpoints.draft import Draft
+from chatkeep.checkpoints.snapshots import locate
+from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import UsageError
-from chatkeep.graph import saving
-from chatkeep.graph.calls import SAVER_KEY, Address, configured
-from chatkeep.graph.draft import Draft
-from chatkeep.graph.snapshots import locate
+from chatkeep.graph.calls import Call, configured
 from chatkeep.memory import appending
+from chatkeep.memory.api import Memory
 from chatkeep.memory.forgetting import Eraser
-from chatkeep.messages import identified
-from chatkeep.nodes.agent import Agent
-from chatkeep.nodes.turn import TURN_KEY, Outcome, Turn
-from chatkeep.steps import Steps, blocking
-from chatkeep.storage import archive, origins, threads
-from chatkeep.storage.locks import Lease
+from chatkeep.memory.turn import TURN_KEY, refuse_empty_id
+from chatkeep.nodes.context import RUN_KEY, GraphSettings, Run
+from chatkeep.nodes.state import State
+from chatkeep.storage import origins, threads
 from chatkeep.storage.records import Thread
-
-_EMBEDDED_PER_TURN = 100
 
 
 class Session:
-    draft: Draft
-    turn: Turn
+    """Release `turn` afterwards, whatever happens."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        address: Address,
-        stored_name: Callable[[str], str],
-        on_first_use: Callable[[Thread], None] = lambda thread: None,
-    ) -> None:
-        self.agent, self.address = agent, address
-        self._stored_name, self._on_first_use = stored_name, on_first_use
-        self._lease: Lease | None = None
+    run: Run
+
+    def __init__(self, memory: Memory, settings: GraphSettings, call: Call, name: str) -> None:
+        self.memory, self.settings, self.call = memory, settings, call
+        self.turn = memory.turn(name, call.user_id)
+        self.turn.has_tools = settings.tools is not None
+        self.mid_turn = False  # The run starts inside a turn that is not stored yet.
+        self._new_turn = False
         self._start: dict[str, str | None] = {}
 
     @property
-    def values(self) -> dict[str, Any]:
-        """The state that the run starts from."""
-        return self.draft.base.checkpoint["channel_values"] if self.draft.base else {}
-
-    @property
-    def mid_turn(self) -> bool:
-        return _has_unfinished(self.values)
-
-    @property
-    def settled(self) -> bool:
-        """Whether the run has reached its end or a pause, and only saving is left."""
-        return self.turn.outcome is not None or self.turn.paused
-
-    @property
     def config(self) -> RunnableConfig:
-        return configured(
-            self.address.config, {SAVER_KEY: self.draft, TURN_KEY: self.turn, **self._start}
-        )
+        return configured(self.call.config, {RUN_KEY: self.run, TURN_KEY: self.turn, **self._start})
 
-    def open(self, messages: list[BaseMessage] | None, command: Any = None) -> Steps[Any]:
-        """Take the thread, and return the run's input. Call `release` afterwards in any case."""
-        name = yield from blocking(self._stored_name, self.address.thread_id)
-        self._lease = Lease(self.agent.memory.db.locks, name)
-        yield from self._lease.acquire(self.agent.memory.lock_timeout)
-        return (yield from blocking(self._begin, name, messages, command))
+    def open(self, messages: list[BaseMessage] | None, command: Any) -> Any:
+        """Wait for the thread, and return the run's input."""
+        self.turn.open(self.reconcile)
+        return self.start(messages) if messages else self._resume(command)
 
-    def _begin(self, name: str, messages: list[BaseMessage] | None, command: Any) -> Any:
-        thread = threads.for_user(self.agent.memory.db, name, self.address.user_id)
-        thread = self._reconciled(thread)
-        if not (thread.id or name) and self.agent.model:  # One may have been imported.
-            raise UsageError("thread_id is empty, which would make strangers share one thread.")
+    async def aopen(self, messages: list[BaseMessage] | None, command: Any) -> Any:
+        await self.turn.aopen(self.reconcile)
+        if messages:
+            return await in_thread(self.start, messages)
+        return await in_own_thread(self._resume, command)  # Its recall may call an embedder.
+
+    def reconcile(self, thread: Thread) -> Thread:
+        """Follow what was done to the checkpointer without chatkeep."""
+        memory, latest = self.memory, locate(thread.name, None)
         if not thread.id:
-            self._on_first_use(thread)
-        elif thread.unclaimed:  # Now, so that this very turn knows what the user's others know.
-            with self.agent.memory.db.transaction():
-                threads.claim(self.agent.memory.db, thread)
-        self.load(thread, messages is not None)
-        if messages is not None:
-            return {"messages": self.admitted(messages)}
-        if isinstance(command, Command) and command.resume is not None and not self.mid_turn:
-            raise UsageError(f"Thread {name!r} has no paused turn to resume. Send a message.")
-        return command
-
-    def _reconciled(self, thread: Thread) -> Thread:
-        """Follow what was done to the checkpointer without us."""
-        memory = self.agent.memory
-        if thread.id:
-            expected = memory.borrowed and thread.checkpointed
-            if expected and not any(memory.saver.list(locate(thread.name, None), limit=1)):
-                Eraser(memory.db, memory.saver).erase(thread.name, None, None)
-                return threads.for_user(memory.db, thread.name, self.address.user_id)
-            return thread
-        saved = memory.saver.get_tuple(locate(thread.name, None))
-        values = saved.checkpoint["channel_values"] if saved else {}
-        stock = saved and values.get("messages") and "positions" not in values
-        if saved and stock and not origins.of(memory.db, "thread", thread.name).forgotten:
-            thread.checkpoint = saved.checkpoint["id"]
-            appending.append(memory.db, thread, convert_to_messages(values["messages"]))
+            self._adopt_stock_checkpoint(refuse_empty_id(thread), memory.saver.get_tuple(latest))
+        elif memory.in_memory and thread.checkpointed and not any(memory.saver.list(latest)):
+            Eraser(memory.db, memory.saver).erase(thread.name, None, None)  # As the saver has.
+            return threads.for_user(memory.db, thread.name, self.call.user_id)
         return thread
 
-    def load(self, thread: Thread, new_turn: bool) -> None:
-        """A new message abandons a paused turn; anything else continues it."""
-        self.draft = Draft(self.agent, thread, self.address.thread_id)
-        asked = self.address.config["configurable"].get("checkpoint_id")
-        start = asked or thread.paused or thread.checkpoint
-        if new_turn and start == thread.paused:
-            start = thread.checkpoint
-        self.draft.start_at(start)
-        self._start = {"checkpoint_id": start} if asked else {}
-        if start and self.draft.base is None:
-            raise UsageError(
-                f"Thread {thread.name!r} has no checkpoint {start}. Only the newest "
-                f"{self.agent.keep_checkpoints} are kept; see keep_checkpoints."
-            )
-        if new_turn and self.draft.base:
-            _drop_unfinished(self.draft.base)
-        head = max(self.values.get("positions", {}).values(), default=self.values.get("before", 0))
-        self.turn = Turn(self.agent, archive.branch_to(self.agent.memory.db, thread, head))
+    def _adopt_stock_checkpoint(self, thread: Thread, saved: CheckpointTuple | None) -> None:
+        values = saved.checkpoint["channel_values"] if saved else {}
+        stock = values.get("messages") and "positions" not in values
+        if saved and stock and not origins.of(self.memory.db, "thread", thread.name).forgotten:
+            thread.checkpoint = saved.checkpoint["id"]
+            appending.append(self.memory.db, thread, convert_to_messages(values["messages"]))
 
-    def admitted(self, messages: list[BaseMessage]) -> list[BaseMessage]:
-        """Clients may send stored messages again before the new one, some of them edited."""
-        window = {message.id: message for message in self.values.get("messages", ())}
-        earlier = messages[:-1] if self.agent.model else []  # A chain's input is stored as it is.
-        outside = [m.id for m in earlier if m.id and m.id not in window]
-        resent: set[str | None] = {m.id for m in earlier if m.id in window}
-        if outside and (resent or not window):  # Only then, as this reads the whole thread.
-            resent |= archive.known_ids(self.agent.memory.db, self.draft.thread, outside)
-        edits = [m for m in earlier if m.id in window and m.content != window[m.id].content]
-        # An unknown message among the known ones was edited out or forgotten, and stays so.
-        known = max((index for index, m in enumerate(earlier) if m.id in resent), default=-1)
-        fresh = [m for m in messages[: known + 1] if m.type == "system" and m.id not in resent]
-        fresh += messages[known + 1 :]
-        return [*edits, *identified(fresh, window)]
+    def start(self, messages: list[BaseMessage]) -> dict[str, list[BaseMessage]]:
+        """The input of a new turn, which abandons a paused one."""
+        self.load(new_turn=True)
+        return {"messages": self.turn.new_messages(messages)}
 
-    def save(self, waiting: Callable[[], bool]) -> None:
-        """`waiting` says whether the graph still has a node to run."""
-        draft, outcome = self.draft, self.turn.outcome
-        if not (draft.puts or draft.writes):
-            return
-        assert self._lease is not None
-        self._lease.confirm()
-        if outcome is None and (draft.final is None or waiting()):
-            saving.save_pause(draft)
+    def load(self, new_turn: bool) -> None:
+        turn, thread, self._new_turn = self.turn, self.turn.thread, new_turn
+        current = turn.window
+        draft = Draft(
+            self.memory.saver, self.memory.db, thread, self.call.thread_id, lambda: current
+        )
+        asked = self.call.config["configurable"].get("checkpoint_id")
+        if new_turn and asked in (None, thread.paused, thread.checkpoint):
+            base = draft.rebuilt() if thread.checkpoint else None  # Quicker than reading it.
         else:
-            assert draft.final is not None
-            messages = draft.final.checkpoint["channel_values"].get("messages", [])
-            saving.save_finished(draft, outcome or Outcome(messages), self._stored())
+            base = self._stored_base(draft, asked, new_turn)
+        self._start = {"checkpoint_id": base and base.checkpoint["id"]} if asked else {}
+        draft.begin(base, turn.window, turn.notes, self.settings.keep_checkpoints)
+        metadata = CheckpointMetadata(source="loop", parents={})
+        metadata = get_checkpoint_metadata(self.call.config, metadata)
+        self.run = Run(self.settings, turn, draft, metadata)
 
-    def _stored(self) -> list[BaseMessage]:
-        if not self.mid_turn:
-            return list(self.values.get("messages", ()))
-        # A paused turn's window may have been edited, so only the archive knows.
-        thread, positions = self.draft.thread, self.values.get("positions", {})
-        rows = archive.load(self.agent.memory.db, map(thread.address, positions.values()))
-        return [rows[thread.address(seq)].message(id=uid) for uid, seq in positions.items()]
+    def _stored_base(
+        self, draft: Draft, asked: str | None, new_turn: bool
+    ) -> CheckpointTuple | None:
+        turn, thread = self.turn, self.turn.thread
+        start = asked or thread.paused or thread.checkpoint
+        if not (base := draft.at(start)):
+            if start:
+                raise UsageError(
+                    f"Thread {thread.name!r} has no checkpoint {start}. Only the newest "
+                    f"{self.settings.keep_checkpoints} are kept; see keep_checkpoints."
+                )
+            return None
+        values = base.checkpoint["channel_values"]
+        turn.start_from(contents.window_in(draft.db, thread, values), contents.notes_in(values))
+        values["summary"] = turn.notes["summary"]
+        if new_turn:
+            values.update(messages=list(turn.window.messages), fields=None)
+            base.metadata.pop("run_id", None)  # LangGraph ignores input to a run that it has seen.
+        self.mid_turn = contents.has_unfinished_turn(values)
+        return base
 
-    def release(self) -> None:
-        if self._lease:
-            self._lease.release()
+    def _resume(self, command: Any) -> Any:
+        """Recall and the request are never saved, so a run that starts after them repeats them."""
+        self.load(new_turn=False)
+        if isinstance(command, Command) and command.resume is not None and not self.mid_turn:
+            name = self.turn.thread_id
+            raise UsageError(f"Thread {name!r} has no paused turn to resume. Send a message.")
+        if not (base := self.run.draft.base):
+            return command
+        values = base.checkpoint["channel_values"]
+        update = command.update if isinstance(command, Command) else None
+        edits = update.get("messages", []) if isinstance(update, dict) else []
+        messages = cast(list[BaseMessage], add_messages(values.get("messages", []), edits))
+        if messages and (values.get("fields") is not None or not self.settings.request_fields):
+            frame = self.run.frame(cast(State, values | {"messages": messages}))
+            values["recalled"] = self.turn.recall(messages, frame)
+            values["request"] = self.turn.fit(messages, frame, values["recalled"])
+        return command
 
-    def afterwards(self) -> Steps[None]:
-        """Work that needs no hold on the thread."""
-        if self.turn.outcome and (vectors := self.agent.memory.vectors):
-            yield from vectors.catch_up(self.draft.thread, _EMBEDDED_PER_TURN)
-
-
-def _has_unfinished(values: Mapping[str, Any]) -> bool:
-    stored = values.get("positions", {})
-    return any(message.id not in stored for message in values.get("messages", ()))
-
-
-def _drop_unfinished(base: CheckpointTuple) -> None:
-    values = base.checkpoint["channel_values"]
-    if _has_unfinished(values):
-        stored = values.get("positions", {})
-        values["messages"] = [message for message in values["messages"] if message.id in stored]
-        values.update(fields=None, learned=None, extracted=max(values.get("extracted", 0), 0))
-    base.metadata.pop("run_id", None)  # LangGraph ignores the input of a run whose id it has seen.
-
-
-class _Abandoned(BaseException):
-    """Not an Exception, so that nothing between the model and LangGraph handles it."""
-
-
-class StopWhenAbandoned(BaseCallbackHandler):
-    """Ends a sync model call at its next token. LangGraph would wait for the whole reply."""
-
-    raise_error = run_inline = ignore_chain = True
-
-    def __init__(self, turn: Turn) -> None:
-        self.turn = turn
-
-    def on_llm_new_token(self, token: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if self.turn.abandoned:
-            raise _Abandoned
+    def end(self, has_next_node: Callable[[], bool]) -> None:
+        """Store what a run that did not reach `commit` has left: a pause, or an edit."""
+        turn, draft = self.turn, self.run.draft
+        if turn.stored or not draft.changed:
+            return
+        state = draft.last.checkpoint["channel_values"] if draft.last else None
+        if state is not None:
+            self.run.adopt_summary(state)
+        if state is None or has_next_node():
+            turn.store_pause(draft.pause)
+        elif not self._new_turn:
+            turn.store(state.get("messages", []), checkpoint=draft.finish_edit)
+        draft.write_to_other_saver()

@@ -14,12 +14,13 @@ from langgraph_sdk import get_client
 from langgraph_sdk.errors import NotFoundError
 
 from chatkeep.checkpoints.saver import AsyncSaver
+from chatkeep.checkpoints.snapshots import Snapshots
+from chatkeep.concurrency import in_thread
 from chatkeep.environment import Environment
+from chatkeep.graph.calls import Call
 from chatkeep.graph.compiled import ChatGraph
 from chatkeep.graph.create import graph_from
-from chatkeep.graph.snapshots import Snapshots
 from chatkeep.memory.api import Memory
-from chatkeep.steps import in_thread
 from chatkeep.storage import threads
 from chatkeep.storage.records import Thread
 
@@ -59,7 +60,7 @@ class ThreadIds:
 
 @cache
 def shared() -> tuple[ChatGraph, ThreadIds]:
-    graph = graph_from(Environment(), keep_checkpoints=_KEPT_STEPS)
+    graph = graph_from(Environment(), keep_checkpoints=_KEPT_STEPS, background=False)
     ids = ThreadIds(graph.memory)
     # The server refuses a graph that has a checkpointer. Runs reach the database all the same.
     return graph.copy({"checkpointer": None, "stored_name": ids.stored_name}), ids
@@ -108,9 +109,7 @@ class ServerSaver(AsyncSaver):
         self._graph, self._ids, self._saver = graph, ids, graph.memory.saver
 
     def _reader(self, config: RunnableConfig) -> Snapshots:
-        uuid = str(config["configurable"]["thread_id"])
-        thread = threads.named(self._graph.memory.db, self._graph.stored_name(uuid))
-        return Snapshots(self._graph.agent, thread, uuid)
+        return self._graph.snapshots(Call(str(config["configurable"]["thread_id"]), None, config))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self._reader(config).get_tuple(config)
@@ -119,7 +118,7 @@ class ServerSaver(AsyncSaver):
         return self._reader(config).list(config, **options) if config else iter(())
 
     def delete_thread(self, thread_id: str) -> None:
-        name = self._graph.stored_name(str(thread_id))
+        name = self._ids.stored_name(str(thread_id))
         if (
             str(thread_id) not in self._ids.unlisting
             and threads.named(self._graph.memory.db, name).id
@@ -130,7 +129,7 @@ class ServerSaver(AsyncSaver):
         self._saver.delete_for_runs(run_ids)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        self._saver.copy_thread(self._graph.stored_name(str(source_thread_id)), target_thread_id)
+        self._saver.copy_thread(self._ids.stored_name(str(source_thread_id)), target_thread_id)
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        self._saver.prune([self._graph.stored_name(str(t)) for t in thread_ids], strategy=strategy)
+        self._saver.prune([self._ids.stored_name(str(t)) for t in thread_ids], strategy=strategy)

@@ -1,80 +1,62 @@
 """The graph.
 
-START ─▶ (interpret) ─▶ recall ─▶ trim ─┬─▶ respond ⇄ (tools) ─┬─▶ commit ─▶ END
-                                        ├─▶ (extract) ─────────┤
-                                        └─▶ (summarize) ───────┘
+START ─▶ (interpret) ─▶ recall ─▶ trim ─▶ respond ⇄ (tools) ─▶ commit ─┬─▶ (extract) ───┬─▶ END
+                                                                       └─▶ (summarize) ─┘
 """
 
-from typing import Any
+from typing import Any, Literal
 
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START, MessagesState, StateGraph
 
-from chatkeep.nodes.agent import Agent
-from chatkeep.nodes.commit import commit
-from chatkeep.nodes.extract import extract
-from chatkeep.nodes.interpret import interpret
-from chatkeep.nodes.recall import recall
-from chatkeep.nodes.respond import respond
+from chatkeep.graph.node import Node, Router
+from chatkeep.nodes.commit import acommit, commit
+from chatkeep.nodes.context import run_of
+from chatkeep.nodes.extract import aextract, extract
+from chatkeep.nodes.interpret import ainterpret, interpret
+from chatkeep.nodes.recall import arecall, recall
+from chatkeep.nodes.respond import arespond, respond
 from chatkeep.nodes.state import Conversation, State
-from chatkeep.nodes.summarize import summarize, summary_target
-from chatkeep.nodes.tools import tools, wants_tools
+from chatkeep.nodes.summarize import asummarize, summarize
+from chatkeep.nodes.tools import atools, tools
 from chatkeep.nodes.trim import trim
-from chatkeep.nodes.turn import Node, NodeFunction, turn_of
-
-CHORES = ["extract", "summarize"]
+from chatkeep.request.repair import tool_calls
 
 
-def wire(agent: Agent, responder: NodeFunction = respond) -> StateGraph[Any, Any, Any, Any]:
+def wire() -> StateGraph[Any, Any, Any, Any]:
     graph = StateGraph(State, input_schema=MessagesState, output_schema=Conversation)
-    for step in (recall, trim, extract, summarize):
-        graph.add_node(step.__name__, Node(step))
-    graph.add_node("respond", Node(responder))
-    graph.add_node("commit", Node(commit), defer=bool(agent.tools))  # Until the loop has ended.
+    graph.add_node("interpret", Node(interpret, ainterpret))
+    graph.add_node("recall", Node(recall, arecall))
+    graph.add_node("trim", Node(trim))
+    graph.add_node("respond", Node(respond, arespond))
+    graph.add_node("tools", Node(tools, atools))
+    graph.add_node("commit", Node(commit, acommit, needs_reader=False))
+    graph.add_node("extract", Node(extract, aextract))
+    graph.add_node("summarize", Node(summarize, asummarize))
 
-    if agent.request_fields:
-        graph.add_node("interpret", Node(interpret)).add_edge("interpret", "recall")
-    graph.add_edge(START, "interpret" if agent.request_fields else "recall")
+    graph.add_conditional_edges(START, Router(first_step), ["interpret", "recall"])
+    graph.add_edge("interpret", "recall")
     graph.add_edge("recall", "trim")
     graph.add_edge("trim", "respond")
-
-    after_reply = ["commit"]
-    if agent.tools:
-        graph.add_node("tools", Node(tools)).add_edge("tools", "respond")
-        after_reply.append("tools")
-    if agent.chores_wait:
-        after_reply += CHORES
-    else:
-        graph.add_conditional_edges("trim", chores_due, CHORES)
-    if after_reply == ["commit"]:
-        graph.add_edge("respond", "commit")
-    else:
-        graph.add_conditional_edges("respond", next_after_reply, after_reply)
-
-    for chore in CHORES:
-        graph.add_edge(chore, "commit")
-    return graph.add_edge("commit", END)
+    graph.add_conditional_edges("respond", Router(after_reply), ["tools", "commit"])
+    graph.add_edge("tools", "respond")
+    graph.add_conditional_edges("commit", Router(upkeep_due), ["extract", "summarize", END])
+    graph.add_edge("extract", END)
+    graph.add_edge("summarize", END)
+    return graph
 
 
-def wire_plain(responder: NodeFunction) -> StateGraph[Any, Any, Any, Any]:
-    """For a chain that gets the whole history, so that there is nothing to recall or trim."""
-    graph = StateGraph(State, input_schema=MessagesState, output_schema=Conversation)
-    graph.add_sequence([("respond", Node(responder)), ("commit", Node(commit))])
-    return graph.add_edge(START, "respond").add_edge("commit", END)
+def first_step(state: State, config: RunnableConfig) -> Literal["interpret", "recall"]:
+    return "interpret" if run_of(config).settings.request_fields else "recall"
 
 
-def chores_due(state: State, config: RunnableConfig) -> list[str]:
-    """A user's other threads need new facts now. A lone thread needs them only once it forgets."""
-    turn = turn_of(config)
-    if turn.agent.memory_model is None or turn.agent.memory_model.resting:
-        return []
-    if summary_target(state, turn) is not None:
-        return CHORES
-    return ["extract"] if turn.thread.user_id else []
+def after_reply(state: State, config: RunnableConfig) -> Literal["tools", "commit"]:
+    reply = state["messages"][-1] if state["messages"] else None
+    wants_tools = isinstance(reply, AIMessage) and tool_calls(reply)
+    return "tools" if wants_tools and run_of(config).settings.tools else "commit"
 
 
-def next_after_reply(state: State, config: RunnableConfig) -> list[str]:
-    agent = turn_of(config).agent
-    if agent.tools and wants_tools(state):
-        return ["tools"]
-    return (agent.chores_wait and chores_due(state, config)) or ["commit"]
+def upkeep_due(state: State, config: RunnableConfig) -> list[Literal["extract", "summarize"]]:
+    """Nothing is left for the graph when upkeep runs in the background."""
+    return [kind for kind in run_of(config).turn.upkeep_due if kind != "embed"]

@@ -1,33 +1,48 @@
-"""`Memory`: everything that can be done with stored conversations without a model."""
+"""`Memory`: the stored conversations, and turns on them."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import Context
 from dataclasses import dataclass
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakKeyDictionary
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
 from chatkeep.checkpoints.opening import saver_for
-from chatkeep.errors import UsageError
-from chatkeep.memory import appending, explanation, facts
+from chatkeep.concurrency import in_own_thread, in_thread
+from chatkeep.errors import ChatkeepError, ModelError, UsageError
+from chatkeep.memory import appending, explanation, facts, upkeep
 from chatkeep.memory.explanation import Explanation
 from chatkeep.memory.forgetting import Eraser, Forgotten
+from chatkeep.memory.settings import SUMMARY_WORDS, Settings, as_filter
+from chatkeep.memory.turn import Turn
+from chatkeep.memory.upkeep import Job, Upkeep
+from chatkeep.memory.windows import WindowCache
 from chatkeep.messages import checked_id, checked_user, to_messages
+from chatkeep.models.gauge import Gauge
+from chatkeep.models.model import Chat, open_memory_model
+from chatkeep.models.providers import DEFAULT_RECALL
+from chatkeep.models.tokens import CounterSpec, make_counter
+from chatkeep.request.shares import DEFAULT_BUDGET
+from chatkeep.request.window import MessageFilter
 from chatkeep.search import ranking
-from chatkeep.steps import run
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database, Location
 from chatkeep.storage.locks import Lease
 from chatkeep.storage.opening import open_database
-from chatkeep.storage.records import THREAD_SPAN, Fact, Thread, stated_time
+from chatkeep.storage.records import THREAD_SPAN, Fact, Thread, blank_notes, stated_time
 from chatkeep.storage.schema import migrate
 
 if TYPE_CHECKING:
+    from chatkeep.adapters.chat_history import ChatHistory
     from chatkeep.search.vectors import Vectors
 
 LOCK_TIMEOUT = 120.0
@@ -46,32 +61,103 @@ class ThreadInfo:
 
 
 class Memory:
-    """The conversations in one database: a SQLite path or URL, or a `postgresql://` URL."""
+    """The conversations in one database. docs/api.md describes the parameters."""
 
     def __init__(
         self,
         db: Location | None = None,
         *,
         checkpointer: BaseCheckpointSaver[Any] | None = None,
+        budget: int | None = None,
+        memory_model: Chat | str | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        token_counter: CounterSpec | None = None,
+        message_filter: MessageFilter | Runnable[Any, Any] | None = None,
         embeddings: Embeddings | None = None,
+        recall_budget: int | None = None,
+        summary_instructions: str | None = None,
+        summary_words: int = SUMMARY_WORDS,
+        background: bool | None = None,
+        upkeep_callbacks: Sequence[BaseCallbackHandler] = (),
         lock_timeout: float = LOCK_TIMEOUT,
     ) -> None:
-        # An archive that lives in a saver's memory ends with that saver, not with `close`.
-        self.borrowed = db is None and isinstance(checkpointer, InMemorySaver)
+        self.settings = Settings(
+            gauge=Gauge(make_counter(token_counter)),
+            budget=DEFAULT_BUDGET if budget is None else budget,
+            memory_model=open_memory_model(memory_model, base_url, api_key)
+            if memory_model
+            else None,
+            message_filter=as_filter(message_filter),
+            recall_budget=DEFAULT_RECALL if recall_budget is None else recall_budget,
+            summary_instructions=summary_instructions,
+            summary_words=summary_words,
+        )
+        # An InMemorySaver's archive lasts as long as that saver, not until `close`.
+        self.in_memory = db is None and isinstance(checkpointer, InMemorySaver)
         if db is None and isinstance(checkpointer, InMemorySaver):
             self.db = _in_memory.get(checkpointer) or _open(":memory:")
             _in_memory[checkpointer] = self.db
         else:
             self.db = _open((os.environ.get("CHATKEEP_DB") or None) if db is None else db)
-        self.own_saver = saver_for(self.db)
-        self.own_saver.follower = _Follower(self.db)
-        self.saver: BaseCheckpointSaver[Any] = checkpointer or self.own_saver
+        own_saver = saver_for(self.db)
+        own_saver.follower = _Follower(self.db)
+        self.saver: BaseCheckpointSaver[Any] = checkpointer or own_saver
         self.lock_timeout = lock_timeout
+        self.background = not self.in_memory if background is None else background
         self.vectors: Vectors | None = None
+        self.windows = WindowCache()
+        self.upkeep = Upkeep(self.db, upkeep_callbacks, lock_timeout)
         if embeddings is not None:
-            from chatkeep.search import vectors  # NumPy is slow to import.
+            self.use_embeddings(embeddings)
+        # Without any of these, a chain gets the whole history, as it did from the old wrapper.
+        asked = (budget, memory_model, token_counter, embeddings, recall_budget)
+        self.budgeted = any(setting is not None for setting in asked)
 
-            self.vectors = vectors.Vectors(self.db, embeddings)
+    def use_embeddings(self, embeddings: Embeddings) -> None:
+        from chatkeep.search import vectors  # NumPy is slow to import.
+
+        self.vectors = self.upkeep.vectors = vectors.Vectors(self.db, embeddings)
+
+    def turn(self, thread_id: str, user_id: str | None = None) -> Turn:
+        """One exchange on a thread, for `with` or `async with`. It holds the thread meanwhile."""
+        return Turn(self, thread_id, user_id)
+
+    def chat_history(
+        self, session_id: str, user_id: str | None = None, import_from: Any = None
+    ) -> "ChatHistory":
+        """A thread as a chat history, for a `get_session_history` factory to return."""
+        from chatkeep.adapters.chat_history import ChatHistory  # It builds on this module.
+
+        return ChatHistory(self, session_id, user_id, import_from)
+
+    def catch_up(self, thread_id: str | None = None) -> bool:
+        """Do the upkeep that is due now, and return whether all of it succeeded.
+
+        Without a thread, that is the upkeep of the turns that this `Memory` has served.
+        """
+        if thread_id is None:
+            return self.upkeep.catch_up(self.upkeep.unfinished())
+        thread = threads.named(self.db, checked_id(thread_id))
+        return self.upkeep.catch_up(self.turn(thread_id).read(thread).plan_upkeep())
+
+    def summarize(self, thread_id: str) -> None:
+        """Write the summary and facts of a whole thread now, such as one that was imported."""
+        if self.settings.memory_model is None:
+            raise UsageError("Summarising needs a model. Pass memory_model=.")
+        thread = threads.named(self.db, checked_id(thread_id))
+        with self.db.transaction():
+            if thread.notes["skipped"]:
+                threads.advance_notes(self.db, thread, blank_notes())
+            threads.mark_due(self.db, thread, summary=thread.head, facts=thread.head)
+        for kind in ("summarize", "extract"):
+            job = Job(kind, thread.name, thread.scope, self.settings)
+            try:
+                Context().run(self.upkeep.run, job, self.lock_timeout)
+            except ChatkeepError:
+                raise
+            except Exception as error:
+                raise ModelError(f"The memory model failed: {error!r:.300}. Try again.") from error
 
     def history(self, thread_id: str) -> list[BaseMessage]:
         """Every message of the thread, oldest first."""
@@ -90,14 +176,25 @@ class Memory:
 
     def append(self, thread_id: str, messages: Any, user_id: str | None = None) -> None:
         """Add messages without calling a model. `response_metadata["created_at"]` dates one."""
-        added = to_messages(messages)
-        for message in added:
-            stated_time(message)
-        with self.holding(thread_id, user_id) as thread:
+        added = _dated(messages)
+        with self.lock(thread_id, user_id) as thread:
             if added:
                 appending.append(self.db, thread, added)
-        if self.vectors and added:
-            run(self.vectors.catch_up(thread, len(added)))
+        self._embed(thread, len(added))
+
+    async def aappend(self, thread_id: str, messages: Any, user_id: str | None = None) -> None:
+        added = _dated(messages)
+        async with self.alock(thread_id, user_id) as thread:
+            if added:
+                await in_thread(appending.append, self.db, thread, added)
+        if self.vectors:
+            await in_own_thread(self._embed, thread, len(added))
+
+    def _embed(self, thread: Thread, messages: int) -> None:
+        """No turn may follow an append, so its vectors are written before it returns."""
+        if self.vectors and messages:
+            job = Job("embed", thread.name, thread.scope, self.settings)
+            self.upkeep.run_inline(job, steps=self.vectors.batches(messages))
 
     def search(
         self,
@@ -118,13 +215,13 @@ class Memory:
 
     def facts(self, thread_id: str | None = None, user_id: str | None = None) -> list[Fact]:
         """The current facts that a turn on this thread, or by this user, would know."""
-        return facts.current(self.db, archive.live(self._scope(thread_id, user_id)))
+        return facts.current(self.db, archive.live(self._settled(thread_id, user_id)))
 
     def delete_fact(
         self, key: str, thread_id: str | None = None, user_id: str | None = None
     ) -> None:
         """Delete a wrong fact and its earlier values. The messages stay."""
-        if not facts.delete(self.db, self._scope(thread_id, user_id).scope, key):
+        if not facts.delete(self.db, self._settled(thread_id, user_id).scope, key):
             raise UsageError(f"There is no fact named {key!r}.")
 
     def explain(self, thread_id: str) -> Explanation | None:
@@ -146,11 +243,15 @@ class Memory:
         name = None if thread_id is None else checked_id(thread_id)
         erased = Eraser(self.db, self.saver, dry_run).erase(name, checked_user(user_id), containing)
         if not dry_run:
+            self.windows.clear()
             self.db.scrub()
         return erased
 
     def close(self) -> None:
-        if not self.borrowed:
+        """Wait a little for pending upkeep, and release the database."""
+        self.upkeep.wait(monotonic() + upkeep.WAIT_SECONDS)
+        if not self.in_memory:
+            self.upkeep.close()
             self.db.close()
 
     def __enter__(self) -> Self:
@@ -160,15 +261,30 @@ class Memory:
         self.close()
 
     @contextmanager
-    def holding(self, thread_id: str, user_id: str | None = None) -> Iterator[Thread]:
+    def lock(self, thread_id: str, user_id: str | None = None) -> Iterator[Thread]:
         """The thread's row, with no turn running on it."""
         name, user = checked_id(thread_id), checked_user(user_id)
         lease = Lease(self.db.locks, name)
         try:
-            run(lease.acquire(self.lock_timeout))
+            lease.acquire(self.lock_timeout)
             yield threads.for_user(self.db, name, user)
         finally:
             lease.release()
+
+    @asynccontextmanager
+    async def alock(self, thread_id: str, user_id: str | None = None) -> AsyncIterator[Thread]:
+        name, user = checked_id(thread_id), checked_user(user_id)
+        lease = Lease(self.db.locks, name)
+        try:
+            await lease.aacquire(self.lock_timeout)
+            yield await in_thread(threads.for_user, self.db, name, user)
+        finally:
+            await in_thread(lease.release)
+
+    def _settled(self, thread_id: str | None, user_id: str | None) -> Thread:
+        """The scope, once the facts that this process is still extracting for it are in."""
+        upkeep.wait_for(self.db, self._scope(thread_id, user_id).scope, "extract")
+        return self._scope(thread_id, user_id)
 
     def _scope(self, thread_id: str | None, user_id: str | None) -> Thread:
         user = checked_user(user_id)
@@ -177,6 +293,13 @@ class Memory:
         if user is None:
             raise UsageError('Say whose memory: pass thread_id="..." or user_id="...".')
         return threads.user_scope(self.db, user)
+
+
+def _dated(given: Any) -> list[BaseMessage]:
+    messages = to_messages(given)
+    for message in messages:
+        stated_time(message)  # A time that cannot be read is refused before anything is stored.
+    return messages
 
 
 def _open(location: Location | None) -> Database:

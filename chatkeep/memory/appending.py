@@ -24,11 +24,13 @@ def add(
     return rows
 
 
-def append(db: Database, thread: Thread, messages: Sequence[BaseMessage]) -> list[Stored]:
+def append(
+    db: Database, thread: Thread, messages: Sequence[BaseMessage], answered_together: bool = False
+) -> list[Stored]:
     """Add messages without a run. The caller holds the thread's lease."""
     with db.transaction():
         threads.claim(db, thread)
-        rows = add(db, thread, identified(messages, ()))
+        rows = add(db, thread, identified(messages, ()), answered_together=answered_together)
         thread.appended += len(rows)
         threads.outdate_checkpoint(thread)
         threads.save(db, thread)

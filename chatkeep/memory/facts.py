@@ -1,10 +1,11 @@
 """Facts about the user. Every value is kept; the current one is the newest on a live branch."""
 
 import re
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
-from typing import TypedDict
+from typing import NamedTuple
 
 from chatkeep.messages import given_id
 from chatkeep.search.terms import comparable, terms
@@ -24,14 +25,13 @@ _SAME_TOPIC = {
 }
 
 
-class Finding(TypedDict):
+class Finding(NamedTuple):
     """A fact that has been checked against a message, and is yet to be saved."""
 
     key: str
     value: str
     quote: str
-    seq: int | None  # None for a message of the current turn, which has only its id so far.
-    uid: str
+    source: Stored
 
 
 def topic_of(key: str) -> str:
@@ -62,21 +62,17 @@ def current(db: Database, branch: Branch) -> list[Fact]:
     return list(facts.values())
 
 
-def save(db: Database, thread: Thread, finding: Finding, source: Stored, just_said: bool) -> None:
-    """Facts are ordered by when they were said, except that a live turn outranks any clock."""
-    topic = topic_of(finding["key"])
-    rank = datetime.fromisoformat(source.created_at).timestamp()
+def save(db: Database, thread: Thread, finding: Finding) -> None:
+    """Facts are ordered by when they were said. Within a thread, position beats the clock."""
+    key, value, quote, source = finding
+    rank = min(datetime.fromisoformat(source.created_at).timestamp(), time.time())
     highest = db.value(
         "SELECT max(rank) FROM chatkeep_facts WHERE scope = ? AND topic = ? "
         "AND address BETWEEN ? AND ?",
-        thread.scope,
-        topic,
-        *((0, 1 << 62) if just_said else (thread.address(0), source.address)),
+        *(thread.scope, topic_of(key), thread.address(0), source.address),
     )
-    rank = rank if highest is None else max(rank, highest + 0.001)
-    insert(
-        db, thread.scope, source.address, finding["key"], finding["value"], finding["quote"], rank
-    )
+    rank = rank if highest is None else max(rank, highest + 0.000_001)
+    insert(db, thread.scope, source.address, key, value, quote, rank)
 
 
 def insert(

@@ -10,13 +10,14 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from chatkeep.checkpoints.opening import saver_for
 from chatkeep.checkpoints.saver import Saver
+from chatkeep.memory import resent
 from chatkeep.request.quoting import QUOTATION_TAG
 from chatkeep.search.terms import comparable
 from chatkeep.storage import archive, origins, threads
 from chatkeep.storage.database import Database
-from chatkeep.storage.records import Stored, Thread, blank_notes
+from chatkeep.storage.records import Stored, Thread, restarted_notes
 
-_RESUMMARIZED = 2000  # Messages that a dropped summary is rebuilt from.
+_FINGERPRINTED = 400  # Of a whole thread's messages. A client's copy ends in one of the last.
 _SEPARATOR = r"[\s().,/\u2010-\u2015\u2212-]"
 _NUMBER = re.compile(rf"\+?(\d|{_SEPARATOR})+")
 _BASE64 = re.compile(r"data:[^,]*;base64,[A-Za-z0-9+/=]*")
@@ -42,7 +43,7 @@ class Forgotten:
     sample: list[BaseMessage] = field(default_factory=list)  # The first few messages.
 
 
-def holding(text: str) -> Test:
+def contains(text: str) -> Test:
     """Whether a value holds the text, in any case or width, and a number however it is grouped."""
     wanted = comparable(text)
     digits = re.findall(r"\d", wanted)
@@ -102,7 +103,7 @@ class Eraser:
             if containing is None:
                 self._erase_thread(thread)
             else:
-                self._erase_turns(thread, holding(containing))
+                self._erase_turns(thread, contains(containing))
         return {thread.scope for thread in chosen}
 
     def _chosen(self, thread_id: str | None, user_id: str | None) -> list[Thread]:
@@ -123,6 +124,7 @@ class Eraser:
         if thread.id:
             sample = archive.newest(self.db, thread, 4)
             self._count(thread, thread.length, sample, bool(thread.notes["summary"]))
+            self._keep_fingerprints(thread, archive.newest(self.db, thread, _FINGERPRINTED))
             self._delete_rows(thread, "BETWEEN ? AND ?", *thread.span)
         if not self.dry_run:
             self.db.rows("DELETE FROM chatkeep_threads WHERE id = ?", thread.id)
@@ -135,7 +137,7 @@ class Eraser:
         notes = thread.notes
         read = notes["summarized"] + bool(notes["offset"])
         stale = holds(notes["summary"]) or any(row.parent < read for row in doomed)
-        facts = self._delete_facts_holding(thread, holds, {row.address for row in doomed})
+        facts = self._delete_facts_containing(thread, holds, {row.address for row in doomed})
         if not (doomed or stale or facts or self._checkpoints_hold(thread, holds)):
             return
         gone = [row for row in doomed if row.live]
@@ -143,6 +145,7 @@ class Eraser:
         self._delete_rows(thread, "IN LIST(?)", [row.address for row in doomed])
         if self.dry_run:
             return
+        self._keep_fingerprints(thread, doomed)
         parents = {row.seq: row.parent for row in doomed}
         for seq in parents:  # Oldest first, so each parent is final by the time it is needed.
             parents[seq] = parents.get(parents[seq], parents[seq])
@@ -156,12 +159,15 @@ class Eraser:
         thread.head = parents.get(thread.head, thread.head)
         thread.length -= len(gone)
         if stale:
-            start = max(0, thread.head - _RESUMMARIZED)
-            thread.notes = blank_notes()
-            thread.notes.update({"summarized": start, "skipped": start > 0})
-            thread.notes["extracted"] = notes["extracted"]
+            thread.rewrite_notes(restarted_notes(thread.head, notes["extracted"]))
         origins.mark(self.db, "thread", thread.name, "forgotten")
         self._rebuild_state(thread)
+
+    def _keep_fingerprints(self, thread: Thread, rows: list[Stored]) -> None:
+        """So that a client which resends its copy of the conversation cannot restore these."""
+        if not self.dry_run:
+            found = [origins.fingerprint(*exchange) for exchange in resent.exchanges_in(rows)]
+            origins.add_fingerprints(self.db, thread.name, found)
 
     def _count(self, thread: Thread, messages: int, sample: list[Stored], summary: bool) -> None:
         self.result.threads.append(thread.name)
@@ -179,7 +185,7 @@ class Eraser:
                 self.db.rows(f"DELETE FROM chatkeep_{table} {where}", thread.scope, *parameters)
             self.db.rows(f"DELETE FROM chatkeep_messages WHERE address {addresses}", *parameters)
 
-    def _delete_facts_holding(self, thread: Thread, holds: Test, doomed: set[int]) -> bool:
+    def _delete_facts_containing(self, thread: Thread, holds: Test, doomed: set[int]) -> bool:
         """A model may have put the text in a fact that comes from some other message."""
         rows = self.db.rows(
             "SELECT id, address, name, value FROM chatkeep_facts "
@@ -206,7 +212,7 @@ class Eraser:
         remaining = threads.select(self.db, "WHERE t.scope = ?", scope)
         if not remaining:
             self.db.rows("DELETE FROM chatkeep_scopes WHERE id = ?", scope)
-        quotes = holding(f"</{QUOTATION_TAG}")
+        quotes = contains(f"</{QUOTATION_TAG}")
         for thread in remaining:
             # A turn that paused after the memory tool ran has other messages in its checkpoint.
             if self.result.threads and self._checkpoints_hold(thread, quotes):

@@ -1,8 +1,8 @@
 """What a provider's failure means, whichever way that provider words it."""
 
 import re
+import sys
 
-import openai
 from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
 from langchain_core.messages import BaseMessage
 
@@ -32,7 +32,8 @@ def explain(error: Exception, provider: Provider, key: str = "") -> ModelError |
     name = provider.name[0].upper() + provider.name[1:]
     if isinstance(error, IncompleteStreamError) or _is_transport(error):
         return errors.IncompleteReplyError(f"{name} broke off in mid-reply. Send it again.")
-    if isinstance(error, openai.APIConnectionError):
+    openai = sys.modules.get("openai")  # If it is not loaded, the error is not its own.
+    if openai and isinstance(error, openai.APIConnectionError):
         what = "timed out" if isinstance(error, openai.APITimeoutError) else "is unreachable"
         address = error.request.url.netloc.decode()
         return errors.UnreachableError(
@@ -42,7 +43,9 @@ def explain(error: Exception, provider: Provider, key: str = "") -> ModelError |
     # A failure in a 200 reply reaches us as a ValueError around the provider's own object.
     if type(error) is ValueError and error.args and isinstance(error.args[0], dict):
         body = error.args[0]
-    elif not isinstance(error, openai.APIError | ContextOverflowError | TimeoutError):
+    elif not isinstance(
+        error, (openai.APIError if openai else (), ContextOverflowError, TimeoutError)
+    ):
         return None
     detail = str(body.get("message") or body) if isinstance(body, dict) else str(error)
     detail = _KEY_LIKE.sub("***", detail.replace(key, "***") if len(key) > 4 else detail)

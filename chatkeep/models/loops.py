@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from langchain_openai.chat_models.base import BaseChatOpenAI
 from openai import DefaultAsyncHttpxClient
 
-from chatkeep.steps import in_thread
+from chatkeep.concurrency import in_thread
 
 C = TypeVar("C", bound=BaseChatOpenAI)
 

@@ -1,15 +1,13 @@
 """A chat model, with what is known about its provider and what it has shown in use."""
 
-import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from time import monotonic
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_openai.chat_models.base import BaseChatOpenAI
 from langgraph.constants import TAG_NOSTREAM
 from pydantic import SecretStr
 
@@ -23,20 +21,20 @@ from chatkeep.errors import (
 from chatkeep.messages import storable
 from chatkeep.models import failures, providers
 from chatkeep.models.gauge import Gauge
-from chatkeep.models.loops import for_any_loop
 from chatkeep.models.providers import GENERIC, PROVIDERS, Provider
 from chatkeep.models.reasoning import without_think_tags
-from chatkeep.steps import Steps, call
+from chatkeep.models.tokens import TokenCounter
+
+if TYPE_CHECKING:
+    from langchain_openai.chat_models.base import BaseChatOpenAI
 
 Chat: TypeAlias = Runnable[LanguageModelInput, Any]
 
 _LARGEST_CAP = 8192
-_SLOW_SECONDS = 3
-_LONGEST_REST = 600
 
 
 class UnusableAnswerError(IncompleteReplyError):
-    """The model read a chore's request, and its answer was empty or cut off."""
+    """The model read the request, and its answer was empty or cut off."""
 
 
 @dataclass
@@ -44,11 +42,10 @@ class Model:
     chat: Chat
     gauge: Gauge
     provider: Provider = GENERIC
-    # For work that the next turn repeats if it fails, where retries would only delay this one.
-    impatient: Chat | None = None
+    # For upkeep, which has retries of its own.
+    without_retries: Chat | None = None
     _takes_options: bool = True
     _cap_factor: int = 1
-    _rests_until: float = -math.inf
 
     @property
     def profile(self) -> Mapping[str, Any]:
@@ -60,62 +57,52 @@ class Model:
 
     def ask(
         self, chat: Chat, messages: Sequence[BaseMessage], config: RunnableConfig, **options: Any
-    ) -> Steps[BaseMessage]:
+    ) -> BaseMessage:
         """One whole reply from `chat`, which is this model, perhaps with tools bound."""
         try:
-            reply = yield from call(chat, messages, config, **options)
+            reply = chat.invoke(messages, config, **options)
         except Exception as error:
-            key = getattr(self.chat, "openai_api_key", None)
-            secret = key.get_secret_value() if isinstance(key, SecretStr) else ""
-            explained = failures.explain(error, self.provider, secret)
-            if explained is None:
-                raise
+            explained = self._explain(error)
         else:
-            reply = storable(AIMessage(reply) if isinstance(reply, str) else reply)
-            failures.check_finished(reply)
-            return without_think_tags(reply)
+            return _whole(reply)
         raise explained  # Outside the handler: the original can quote the key.
 
-    def chore(
+    async def aask(
+        self, chat: Chat, messages: Sequence[BaseMessage], config: RunnableConfig
+    ) -> BaseMessage:
+        try:
+            reply = await chat.ainvoke(messages, config)
+        except Exception as error:
+            explained = self._explain(error)
+        else:
+            return _whole(reply)
+        raise explained
+
+    def _explain(self, error: Exception) -> Exception:
+        key = getattr(self.chat, "openai_api_key", None)
+        secret = key.get_secret_value() if isinstance(key, SecretStr) else ""
+        return failures.explain(error, self.provider, secret) or error
+
+    def complete(
         self,
         messages: Sequence[BaseMessage],
         config: RunnableConfig,
         *,
         cap: int,
         schema: Mapping[str, Any] | None = None,
-    ) -> Steps[str]:
-        """Text that the user does not see, from a model that has read all of the request."""
-        started = monotonic()
-        try:
-            return (yield from self._chore(messages, config, cap, schema))
-        except Exception:
-            # A turn ends only when its chores have, so a slow failure must not recur every turn.
-            if (spent := monotonic() - started) > _SLOW_SECONDS:
-                self._rests_until = monotonic() + min(10 * spent, _LONGEST_REST)
-            raise
-
-    @property
-    def resting(self) -> bool:
-        return monotonic() < self._rests_until
-
-    def _chore(
-        self,
-        messages: Sequence[BaseMessage],
-        config: RunnableConfig,
-        cap: int,
-        schema: Mapping[str, Any] | None,
-    ) -> Steps[str]:
+    ) -> str:
+        """Text that the user does not see, such as a summary, of at most `cap` tokens."""
         config = config | {"tags": [*config.get("tags", ()), TAG_NOSTREAM]}
-        chat = self.impatient or self.chat
+        chat = self.without_retries or self.chat
         options = self._options(cap, schema)
         try:
             try:
-                reply = yield from self.ask(chat, messages, config, **options)
+                reply = self.ask(chat, messages, config, **options)
             except RejectedError:
                 if not options:
                     raise
                 # Some models cannot stop thinking, and some servers have no JSON mode.
-                reply = yield from self.ask(chat, messages, config)
+                reply = self.ask(chat, messages, config)
                 self._takes_options = False
         except TooLongError as error:
             size = self.gauge.counter.messages(messages)
@@ -133,7 +120,7 @@ class Model:
 
     def _options(self, cap: int, schema: Mapping[str, Any] | None) -> dict[str, Any]:
         chat = self.chat
-        if not (self._takes_options and isinstance(chat, BaseChatOpenAI)) or chat.use_responses_api:
+        if not (self._takes_options and _is_openai(chat)) or chat.use_responses_api:
             return {}
         # The cap counts towards the window, of which requests leave a quarter free.
         largest = min(cap * self._cap_factor, _LARGEST_CAP, self.gauge.ceiling / 3)
@@ -152,6 +139,18 @@ class Model:
         return {"extra_body": body}
 
 
+def _whole(reply: Any) -> BaseMessage:
+    message = storable(AIMessage(reply) if isinstance(reply, str) else reply)
+    failures.check_finished(message)
+    return without_think_tags(message)
+
+
+def _is_openai(chat: object) -> "TypeGuard[BaseChatOpenAI]":
+    """Asked without importing OpenAI's SDK, which takes over half a second."""
+    module = sys.modules.get("langchain_openai.chat_models.base")
+    return module is not None and isinstance(chat, module.BaseChatOpenAI)
+
+
 def open_model(
     spec: Chat | str, gauge: Gauge, base_url: str | None = None, api_key: str | None = None
 ) -> Model:
@@ -163,16 +162,29 @@ def open_model(
             base_url, api_key = serve(name)
             name = name or "local"
         chat = providers.connect(provider, name, base_url, api_key)
-        impatient = providers.connect(provider, name, base_url, api_key, max_retries=0)
-        return Model(chat, gauge, provider, impatient)
+        # A streamed answer can be dropped half-way, to make room for a reply.
+        options = {"streaming": True} if provider.one_at_a_time else {}
+        once = providers.connect(provider, name, base_url, api_key, max_retries=0, **options)
+        return Model(chat, gauge, provider, without_retries=once)
     if not isinstance(spec, Runnable):
         raise UsageError(f'model must be a chat model or "provider:name", not {spec!r:.60}.')
     if base_url or api_key:
         raise UsageError("base_url and api_key go with a model given as text. Set them on yours.")
-    if isinstance(spec, BaseChatOpenAI):
+    if _is_openai(spec):
+        from chatkeep.models.loops import for_any_loop
+
         provider = providers.provider_at(spec.openai_api_base or "https://api.openai.com")
         # By default ChatOpenAI passes off a stream that was cut as a whole reply.
         return Model(
             for_any_loop(spec.model_copy(update={"require_finish_signal": True})), gauge, provider
         )
     return Model(spec, gauge)
+
+
+def open_memory_model(
+    spec: Chat | str, base_url: str | None = None, api_key: str | None = None
+) -> Model:
+    model = open_model(spec, Gauge(TokenCounter()), base_url, api_key)
+    if model.window:
+        model.gauge.lower(model.window // 2)
+    return model

@@ -3,15 +3,16 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import regex
 from pydantic import SecretStr
 
 from chatkeep.errors import UsageError, without_password
-from chatkeep.models.compatible import CompatibleChat
-from chatkeep.models.loops import for_any_loop
+
+if TYPE_CHECKING:
+    from chatkeep.models.compatible import CompatibleChat
 
 DEFAULT_RECALL = 2000  # Excerpts change every turn, so they are never billed as cached.
 TIMEOUT = 300.0  # Thinking models can be silent for minutes.
@@ -115,7 +116,10 @@ def parse(spec: str, base_url: str | None) -> tuple[Provider, str]:
 
 def connect(
     provider: Provider, name: str, base_url: str | None, api_key: str | None, **options: Any
-) -> CompatibleChat:
+) -> "CompatibleChat":
+    from chatkeep.models.compatible import CompatibleChat  # OpenAI's SDK is slow to import.
+    from chatkeep.models.loops import for_any_loop
+
     url = base_url or provider.base_url
     model = CompatibleChat(
         **{"timeout": TIMEOUT, "stream_chunk_timeout": TIMEOUT, **provider.options, **options},

@@ -1,43 +1,30 @@
-"""Makes the turn count.
+"""Stores the turn and its checkpoint in one transaction, and frees the thread."""
 
-It settles what is archived and what leaves the window. The graph then writes that together with
-the checkpoint, in one transaction, so that a turn is never in one and not in the other.
-"""
+from functools import partial
 
-from langchain_core.messages import BaseMessage, RemoveMessage
+from langchain_core.messages import RemoveMessage
 from langchain_core.runnables import RunnableConfig
 
-from chatkeep.nodes.memory_tool import search_memory
+from chatkeep.concurrency import in_thread
+from chatkeep.nodes.context import run_of
 from chatkeep.nodes.state import State, Update
-from chatkeep.nodes.turn import Outcome, Turn
-from chatkeep.request.window import overflow
-
-_MOST_TURNS = 1000  # Turns that a filter hides cost no tokens, but they do take time.
-_QUOTES_NOT_KEPT = "(Quotations from earlier messages. They are not stored twice.)"
 
 
-def commit(state: State, turn: Turn, config: RunnableConfig) -> Update:
-    shares, past = turn.agent.shares, turn.past(state)
-    summarized = [t for t in overflow(past, shares.kept) if t.last <= state.get("summarized", 0)]
-    # While summaries fail, the window still has a bound. They catch up from the archive.
-    leaving = max(summarized, overflow(past, shares.total), past[:-_MOST_TURNS], key=len)
-    if turn.history_refused:  # Then the conversation can go on from this turn.
-        leaving = past
-    # A copy of another message would outlive the forgetting of the original.
-    blanked = {m.id: _blank(m) for m in turn.current(state) if _is_memory_search(m)}
-    request = state.get("request")
-    turn.outcome = Outcome(
-        [blanked.get(message.id, message) for message in state["messages"]],
-        state.get("learned") or [],
-        request.report if request else None,
-    )
-    removals = [RemoveMessage(str(message.id)) for old in leaving for message in old.stored]
-    return {"messages": [*removals, *blanked.values()], "fields": None, "learned": None}
+def commit(state: State, config: RunnableConfig) -> Update:
+    run, messages = run_of(config), state["messages"]
+    run.adopt_summary(state)
+    report = state["request"].report if "request" in state else None
+    metadata = run.metadata | {"step": config["metadata"]["langgraph_step"]}
+    window = run.turn.store(messages, report, partial(run.draft.finish, metadata=metadata))
+    run.draft.write_to_other_saver()
+    run.turn.release()
+
+    # The state follows what was stored: old turns leave it, and quotations are blanked.
+    kept = {message.id: message for message in window.messages}
+    changed = (m for m in messages if kept.get(m.id) is not m)
+    edits = [kept.get(m.id) or RemoveMessage(str(m.id)) for m in changed]
+    return {"summary": run.turn.notes["summary"]} | ({"messages": edits} if edits else {})
 
 
-def _is_memory_search(message: BaseMessage) -> bool:
-    return message.type == "tool" and message.name == search_memory.name
-
-
-def _blank(message: BaseMessage) -> BaseMessage:
-    return message.model_copy(update={"content": _QUOTES_NOT_KEPT})
+async def acommit(state: State, config: RunnableConfig) -> Update:
+    return await in_thread(commit, state, config)

@@ -11,12 +11,12 @@ from langgraph.constants import TAG_NOSTREAM
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from chatkeep.concurrency import in_own_thread
 from chatkeep.errors import UsageError
-from chatkeep.messages import readable
+from chatkeep.messages import last_input, readable
+from chatkeep.models.structured import json_object
+from chatkeep.nodes.context import Run, run_of
 from chatkeep.nodes.state import State, Update
-from chatkeep.nodes.structured import json_object
-from chatkeep.nodes.turn import Turn
-from chatkeep.steps import Steps, call
 
 logger = logging.getLogger(__name__)
 
@@ -26,15 +26,25 @@ _INSTRUCTIONS = (
 )
 
 
-def interpret(state: State, turn: Turn, config: RunnableConfig) -> Steps[Update]:
-    source = turn.agent.request_fields
-    text = readable(turn.said(state).content)
-    if isinstance(source, type):
-        fields = yield from _by_model(source, text, turn, config)
-    else:
-        assert source is not None
-        chain = source if isinstance(source, Runnable) else RunnableLambda(source)
-        fields = yield from call(chain, text, config | {"tags": [TAG_NOSTREAM]})
+def interpret(state: State, config: RunnableConfig) -> Update:
+    run, text = run_of(config), readable(last_input(state["messages"]).content)
+    if isinstance(source := run.settings.request_fields, type):
+        return _checked(_by_model(source, text, run, config))
+    return _checked(_chain(source).invoke(text, config | {"tags": [TAG_NOSTREAM]}))
+
+
+async def ainterpret(state: State, config: RunnableConfig) -> Update:
+    if isinstance(source := run_of(config).settings.request_fields, type):
+        return await in_own_thread(interpret, state, config)
+    text = readable(last_input(state["messages"]).content)
+    return _checked(await _chain(source).ainvoke(text, config | {"tags": [TAG_NOSTREAM]}))
+
+
+def _chain(source: Any) -> Runnable[str, Any]:
+    return source if isinstance(source, Runnable) else RunnableLambda(source)
+
+
+def _checked(fields: Any) -> Update:
     if not isinstance(fields, Mapping | BaseModel):
         raise UsageError(
             f"request_fields must give a dict or a pydantic model, not {fields!r:.60}."
@@ -42,15 +52,14 @@ def interpret(state: State, turn: Turn, config: RunnableConfig) -> Steps[Update]
     return {"fields": to_jsonable_python(dict(fields), fallback=str)}
 
 
-def _by_model(schema: type[BaseModel], text: str, turn: Turn, config: RunnableConfig) -> Steps[Any]:
-    model = turn.agent.model
-    assert model is not None
+def _by_model(schema: type[BaseModel], text: str, run: Run, config: RunnableConfig) -> Any:
     described = schema.model_json_schema()
     instructions = SystemMessage(_INSTRUCTIONS + json.dumps(described, ensure_ascii=False))
     try:
-        answer = yield from model.chore(
-            [instructions, HumanMessage(text)], config, cap=1000, schema=described
-        )
+        with run.replying():
+            answer = run.settings.model.complete(
+                [instructions, HumanMessage(text)], config, cap=1000, schema=described
+            )
         return schema.model_validate(json_object(answer))
     except Exception as error:  # A reply without the fields is better than none.
         logger.warning("Using the defaults of request_fields: %s", type(error).__name__)

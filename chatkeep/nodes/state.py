@@ -1,37 +1,39 @@
 """The graph's state. It stays small however long the thread is: the rest is in the archive."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
+from langchain_core.messages import BaseMessage
 from langgraph.channels import UntrackedValue
-from langgraph.graph import MessagesState
+from langgraph.graph import add_messages
+from typing_extensions import TypedDict
 
-from chatkeep.memory.facts import Finding
 from chatkeep.request.builder import Recalled, Request
 
-THROUGH_THIS_TURN = -1  # As a cursor: the current turn's messages have no seq until it is saved.
+
+class Unsaved(UntrackedValue[Any]):
+    """A value that quotes other messages. It is never saved, so forgetting need not look for it.
+
+    A run that resumes is handed a fresh one along with its checkpoint.
+    """
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        channel = super().from_checkpoint(checkpoint)
+        if isinstance(checkpoint, Recalled | Request):
+            channel.update([checkpoint])
+        return channel
 
 
-class Conversation(MessagesState):
-    """What a caller sees: the recent messages, and notes on the older ones."""
+class Conversation(TypedDict):
+    """What a caller sees: the recent messages, and a summary of the older ones."""
 
+    messages: Annotated[list[BaseMessage], add_messages]
     summary: str
 
 
 class State(Conversation):
-    # Where the window stands in the archive: each stored message's seq, and the seq before them.
-    positions: dict[str, int]
-    before: int
-    # `records.Notes` describes these.
-    summarized: int
-    offset: int
-    skipped: bool
-    extracted: int
-    # For one turn, which they outlast only if it is paused.
-    fields: dict[str, Any] | None
-    learned: list[Finding] | None
-    # For one run. Never saved.
-    recalled: Annotated[Recalled, UntrackedValue]
-    request: Annotated[Request | None, UntrackedValue]
+    fields: dict[str, Any] | None  # From `interpret`.
+    recalled: Annotated[Recalled, Unsaved]  # From `recall`.
+    request: Annotated[Request, Unsaved]  # From `trim`.
 
 
 Update = dict[str, Any]

@@ -1,50 +1,73 @@
-"""Runs the tools that the model asked for."""
+"""Runs the tools that the model asked for, and adds their results to the request."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from chatkeep.errors import ToolLimitError
 from chatkeep.messages import identified, storable
+from chatkeep.nodes.context import Run, run_of
 from chatkeep.nodes.state import State, Update
-from chatkeep.nodes.turn import Turn
 from chatkeep.request.repair import split_turns, tool_calls
-from chatkeep.steps import Steps, call
 
 _LAST_STEP = "Not run: the limit on tool calls is reached. Answer with what you have."
 
 
-def wants_tools(state: State) -> bool:
-    reply = state["messages"][-1] if state["messages"] else None
-    return isinstance(reply, AIMessage) and bool(tool_calls(reply))
+def tools(state: State, config: RunnableConfig) -> Update:
+    run = run_of(config)
+    if _past_limit(state, run):
+        return _with_results(state, run, None)
+    with _noting_pause(run) as node:
+        return _with_results(state, run, node.invoke(state, config))
 
 
-def tools(state: State, turn: Turn, config: RunnableConfig) -> Steps[Update]:
-    toolbox, reply = turn.agent.tools, state["messages"][-1]
-    assert toolbox is not None and isinstance(reply, AIMessage)
-    step = sum(message.type == "ai" for message in split_turns(turn.current(state) or [reply])[-1])
-    if step > toolbox.max_steps + 1:
+async def atools(state: State, config: RunnableConfig) -> Update:
+    run = run_of(config)
+    if _past_limit(state, run):
+        return _with_results(state, run, None)
+    with _noting_pause(run) as node:
+        return _with_results(state, run, await node.ainvoke(state, config))
+
+
+def _past_limit(state: State, run: Run) -> bool:
+    step = sum(message.type == "ai" for message in split_turns(state["messages"])[-1])
+    limit = run.settings.max_tool_steps
+    if step > limit + 1:
         raise ToolLimitError(
-            f"The model still wanted tools after {toolbox.max_steps} steps. Raise max_tool_steps, "
-            "or ask for less at once."
+            f"The model still wanted tools after {limit} steps. Raise max_tool_steps, or ask for "
+            "less at once."
         )
-    if step > toolbox.max_steps:
-        results = [_failure(tool_call["id"], _LAST_STEP) for tool_call in tool_calls(reply)]
+    return step > limit
+
+
+@contextmanager
+def _noting_pause(run: Run) -> Iterator[ToolNode]:
+    try:
+        yield cast(ToolNode, run.settings.tools)
+    except GraphInterrupt:
+        run.paused = True
+        raise
+
+
+def _with_results(state: State, run: Run, output: Any) -> Update:
+    """`output` is the tool node's, or None if the tools were not run."""
+    messages = state["messages"]
+    reply = cast(AIMessage, messages[-1])
+    if output is None:
+        results = [_failure(call["id"], _LAST_STEP) for call in tool_calls(reply)]
     else:
-        results = [
-            _failure(tool_call["id"], "The arguments were not valid JSON.")
-            for tool_call in reply.invalid_tool_calls
-        ]
-        try:
-            results += _messages((yield from call(toolbox.node, state, config)))
-        except GraphInterrupt:
-            turn.paused = True
-            raise
-    taken = {message.id for message in state["messages"]}
-    return {"messages": identified(map(storable, results), taken), "request": None}
+        invalid = reply.invalid_tool_calls
+        results = [_failure(call["id"], "The arguments were not valid JSON.") for call in invalid]
+        results += _messages(output)
+    results = identified(map(storable, results), {message.id for message in messages})
+    request = run.turn.fit([*messages, *results], run.frame(state), state["recalled"])
+    return {"messages": results, "request": request}
 
 
 def _failure(call_id: str | None, text: str) -> BaseMessage:

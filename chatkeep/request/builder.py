@@ -49,9 +49,6 @@ class Materials:
     current: list[BaseMessage]
     summary: str = ""
     recalled: Recalled = field(default_factory=Recalled)
-    tool_tokens: int = 0
-    # For a chain with a prompt of its own: its size. The request is then only its history.
-    chain_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +65,17 @@ class Request:
         """The part that could be left out."""
         return sum(self.report["parts"][p] for p in ("summary", "facts", "recent", "recalled"))
 
+    def with_usage(self, reply: BaseMessage) -> "Request":
+        """Add what the provider reported for this request."""
+        usage = reply.usage_metadata if isinstance(reply, AIMessage) else None
+        if not usage:
+            return self
+        report = self.report.copy()
+        report["reported_tokens"] = usage["input_tokens"]
+        if (cached := usage.get("input_token_details", {}).get("cache_read")) is not None:
+            report["cached_tokens"] = cached
+        return replace(self, report=report)
+
 
 def build(materials: Materials, shares: Shares) -> Request:
     """Parts are counted apart, and joining them can add a little, so the whole is checked."""
@@ -82,12 +90,13 @@ def build(materials: Materials, shares: Shares) -> Request:
 def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request, int]:
     presenter, frame, recalled = materials.presenter, materials.frame, materials.recalled
     counter = presenter.counter
-    prompt = counter.messages(frame.before) + (materials.chain_tokens or 0)
-    room = shares.total - slack - prompt - materials.tool_tokens
+    prompt = counter.messages(frame.before) + (frame.chain_tokens or 0)
+    tool_tokens = counter.text(frame.tools)
+    room = shares.total - slack - prompt - tool_tokens
     # Large tool results leave a quarter of the room to the conversation that they belong to.
     reserve = min(room // 4, total(materials.past) + counter.text(materials.summary))
     current = presenter.current(frame.worded(materials.current), room - reserve)
-    parts = {"prompt": prompt, "tools": materials.tool_tokens}
+    parts = {"prompt": prompt, "tools": tool_tokens}
     room -= (input_tokens := counter.messages(current))
 
     settled, relevant = _facts(recalled, counter, min(room, shares.facts))
@@ -102,9 +111,9 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
 
     shown = [message for turn in recent for message in turn.shown]
     stable, changing = [t for t in (summary, facts) if t], [t for t in (more_facts, quotation) if t]
-    if materials.chain_tokens is None:
+    if frame.chain_tokens is None:
         before = [*frame.before, *map(SystemMessage, stable), *shown, *map(HumanMessage, changing)]
-        messages, outside = assemble([*before, *current]), materials.tool_tokens
+        messages, outside = assemble([*before, *current]), tool_tokens
     else:
         # A second system message would be refused, and the input is not ours to change.
         messages = assemble([*_aside(stable), *shown, *_aside(changing)], answered=True)

@@ -1,12 +1,14 @@
 """The user's prompt as the messages that stand before and after the conversation."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
 from langchain_core.prompts.chat import HumanMessagePromptTemplate
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from chatkeep.errors import UsageError
 from chatkeep.messages import attachments, readable
@@ -16,10 +18,18 @@ _INPUT_NAMES = ("input", "question", "query")
 
 @dataclass(frozen=True)
 class Frame:
+    """What the caller puts around the conversation."""
+
     before: list[BaseMessage] = field(default_factory=list)
     after: list[BaseMessage] = field(default_factory=list)
     # The template's own wording of the input, which then stands for the input's text.
     question: str | None = None
+    tools: str = ""  # Their schemas, as they count in a request.
+    # For a chain with a prompt of its own: its size. The request is then only the chain's history.
+    chain_tokens: int | None = None
+
+    def with_tools(self, schemas: str) -> "Frame":
+        return replace(self, tools=schemas)
 
     def worded(self, current: Sequence[BaseMessage]) -> list[BaseMessage]:
         """The current turn, with the template's text in or after the user's last message."""
@@ -30,6 +40,11 @@ class Frame:
             content = [{"type": "text", "text": self.question}, *media] if media else self.question
             turn[last] = turn[last].model_copy(update={"content": content})
         return [*turn[: last + 1], *self.after, *turn[last + 1 :]]
+
+
+def tool_schemas(tools: Sequence[Any]) -> str:
+    schemas = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
+    return json.dumps(schemas, ensure_ascii=False, default=str) if schemas else ""
 
 
 class Prompt:

@@ -1,5 +1,6 @@
 """Any stored history as messages that every provider accepts. The history itself is not changed."""
 
+import json
 import re
 from collections.abc import Container, Iterator, Sequence
 from itertools import groupby
@@ -102,6 +103,13 @@ def _reply(
     }
     # Within a tool loop, a model wants its own signed thinking blocks back as they were.
     content = message.content if current and calls else readable(message.content)
+    if message.tool_calls and not (calls or current or following):
+        # Structured output is a tool call that nothing answers, and no provider takes that back.
+        answers = (
+            f"{c['name']}: {json.dumps(c['args'], ensure_ascii=False, default=str)}"
+            for c in message.tool_calls
+        )
+        content = "\n".join(filter(None, (str(content), *answers)))
     if not calls and not str(content).strip():
         return []
     reasoning = message.additional_kwargs.get("reasoning_content") if with_tools else None
@@ -153,7 +161,7 @@ def assemble(messages: Sequence[BaseMessage], *, answered: bool = False) -> list
 
     The result ends on what the model should answer or, if `answered`, on a reply.
     """
-    system = [message.text for message in messages if message.type == "system"]
+    system = dict.fromkeys(message.text for message in messages if message.type == "system")
     dialogue: list[BaseMessage] = []
     for kind, run in groupby((m for m in messages if m.type != "system"), lambda m: m.type):
         if kind == "human" and dialogue and dialogue[-1].type == "tool":

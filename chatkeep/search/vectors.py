@@ -1,8 +1,8 @@
 """Recall by meaning. It is an aid: when the embedder fails, turns go on and it catches up later."""
 
 import logging
+import math
 from collections.abc import Sequence
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from chatkeep.search.index import Place
 from chatkeep.search.passages import spans
-from chatkeep.steps import Steps, blocking, either
 from chatkeep.storage import archive
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Thread
@@ -30,44 +29,44 @@ class Vectors:
         self._embeddings = embeddings
         self._embedder: int | None = None
 
-    def nearest(self, thread: Thread, text: str) -> Steps[list[Place]]:
+    def nearest(self, thread: Thread, text: str) -> list[Place]:
+        if not self._db.rows(
+            "SELECT 1 FROM chatkeep_vectors WHERE scope = ? LIMIT 1", thread.scope
+        ):
+            return []
         try:
-            embedder = yield from self._identify()
-            query = yield from either(
-                partial(self._embeddings.embed_query, text),
-                partial(self._embeddings.aembed_query, text),
-            )
-            return (yield from blocking(self._compare, thread, embedder, _packed(query)))
+            embedder = self._identify()
+            return self._compare(thread, embedder, _packed(self._embeddings.embed_query(text)))
         except Exception as error:
             logger.warning("Recalling by words alone, as the embedder failed: %s", type(error))
             return []
 
-    def catch_up(self, thread: Thread, limit: int) -> Steps[None]:
-        """Embed up to `limit` messages of the thread's scope that have no current vector."""
-        try:
-            embedder = yield from self._identify()
-            for lagging, after in (yield from blocking(self._lagging, thread, embedder)):
-                while limit > 0 and after < lagging.last_seq:
-                    limit -= _BATCH
-                    after = yield from self._embed_after(lagging, after, embedder)
-        except Exception as error:
-            logger.warning("Embedding failed, and will catch up later: %s", type(error))
+    def embed_next(self, scope: int) -> bool:
+        """Embed a batch of the scope's messages. Returns False if all had a current vector."""
+        embedder = self._identify()
+        lagging = self._db.rows(
+            "SELECT name, id, last_seq, CASE WHEN embedder = ? THEN embedded ELSE 0 END "
+            "FROM chatkeep_threads WHERE scope = ? AND (embedder != ? OR embedded < last_seq) "
+            "ORDER BY recency DESC LIMIT 1",
+            *(embedder, scope, embedder),
+        )
+        for name, number, last, done in lagging:
+            thread = Thread(name, number, scope, last_seq=last)
+            self._embed_after(thread, max(done, last - REACH), embedder)
+        return bool(lagging)
 
-    def _embed(self, texts: list[str]) -> Steps[list[bytes]]:
-        vectors = []
-        for start in range(0, len(texts), _BATCH):
-            batch = texts[start : start + _BATCH]
-            vectors += yield from either(
-                partial(self._embeddings.embed_documents, batch),
-                partial(self._embeddings.aembed_documents, batch),
-            )
-        return [_packed(vector) for vector in vectors]
+    @staticmethod
+    def batches(messages: int) -> int:
+        return math.ceil(messages / _BATCH)
 
-    def _identify(self) -> Steps[int]:
+    def _embed(self, texts: list[str]) -> list[bytes]:
+        batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
+        return [_packed(v) for batch in batches for v in self._embeddings.embed_documents(batch)]
+
+    def _identify(self) -> int:
         """An embedder is known by what it makes of one sentence; its class and name can mislead."""
         if self._embedder is None:
-            (probe,) = yield from self._embed([_PROBE])
-            self._embedder = yield from blocking(self._register, probe)
+            self._embedder = self._register(*self._embed([_PROBE]))
         return self._embedder
 
     def _register(self, probe: bytes) -> int:
@@ -77,34 +76,16 @@ class Vectors:
         sql = "INSERT INTO chatkeep_embedders (probe) VALUES (?) RETURNING id"
         return int(self._db.value(sql, probe))
 
-    def _lagging(self, thread: Thread, embedder: int) -> list[tuple[Thread, int]]:
-        rows = self._db.rows(
-            "SELECT name, id, last_seq, CASE WHEN embedder = ? THEN embedded ELSE 0 END "
-            "FROM chatkeep_threads WHERE scope = ? AND (embedder != ? OR embedded < last_seq) "
-            "ORDER BY recency DESC",
-            embedder,
-            thread.scope,
-            embedder,
-        )
-        return [
-            (Thread(name, number, thread.scope, last_seq=last), max(done, last - REACH))
-            for name, number, last, done in rows
-        ]
-
-    def _embed_after(self, thread: Thread, after: int, embedder: int) -> Steps[int]:
-        rows = yield from blocking(
-            list, islice(archive.every_branch(self._db, thread, after), _BATCH)
-        )
+    def _embed_after(self, thread: Thread, after: int, embedder: int) -> None:
+        rows = list(islice(archive.every_branch(self._db, thread, after), _BATCH))
         texts = {
             (row.address, part): row.text[start:end]
             for row in rows
             for part, (start, end) in enumerate(spans(row.text))
             if row.text[start:end].strip()
         }
-        vectors = dict(zip(texts, (yield from self._embed(list(texts.values()))), strict=True))
-        reached = rows[-1].seq if rows else thread.last_seq
-        yield from blocking(self._store, thread, embedder, vectors, reached)
-        return reached
+        vectors = dict(zip(texts, self._embed(list(texts.values())), strict=True))
+        self._store(thread, embedder, vectors, rows[-1].seq if rows else thread.last_seq)
 
     def _store(
         self, thread: Thread, embedder: int, vectors: dict[Place, bytes], reached: int

@@ -48,13 +48,13 @@ def read(db: Database, branch: Branch, after: int = 0) -> Iterator[Stored]:
     return (row for row in rows if branch.holds(row.address, row.live))
 
 
-def newest(db: Database, thread: Thread, count: int) -> list[Stored]:
-    """The last live messages, oldest first."""
+def newest(db: Database, thread: Thread, count: int, up_to: int | None = None) -> list[Stored]:
+    """The last live messages, or the last up to a seq, oldest first."""
     return _select(
         db,
         "WHERE address BETWEEN ? AND ? AND live = 1 ORDER BY address DESC LIMIT ?",
         thread.address(0),
-        thread.address(thread.head),
+        thread.address(thread.head if up_to is None else up_to),
         count,
     )[::-1]
 
@@ -163,4 +163,6 @@ def copy(db: Database, source: Thread, name: str) -> None:
             source.scope,
             *source.span,
         )
-    threads.save(db, replace(source, name=name, id=target.id, scope=target.scope, revision=0))
+    copied = replace(source, name=name, id=target.id, scope=target.scope, revision=0)
+    copied.rewrite_notes(source.notes)
+    threads.save(db, copied)

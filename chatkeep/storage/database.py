@@ -49,6 +49,9 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def same_as(self, other: "Database") -> bool:
+        return other is self or other.name == self.name != ":memory:"
+
     def value(self, sql: str, *parameters: Any) -> Any:
         rows = self.rows(sql, *parameters)
         return rows[0][0] if rows else None

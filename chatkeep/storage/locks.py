@@ -1,20 +1,22 @@
 """Whole turns on one thread take turns."""
 
+import asyncio
 import hashlib
 import os
 import random
+import threading
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from glob import escape
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from filelock import lock_descriptor
 
+from chatkeep.concurrency import in_thread, reset_after_fork
 from chatkeep.errors import StaleTurnError, StorageError, ThreadBusyError
-from chatkeep.steps import Steps, blocking, sleep
 
 
 class Held(NamedTuple):
@@ -28,62 +30,80 @@ class Locks(Protocol):
 
 
 class Lease:
-    """One caller's claim on one thread.
+    """One caller's claim on one thread, or on one kind of upkeep for it.
 
     Whoever is next holds a second lock, the gate, while they wait. Without it a busy caller would
     take the thread back at once after each turn, and the others would starve.
     """
 
-    def __init__(self, locks: Locks, thread_id: str) -> None:
+    def __init__(self, locks: Locks, name: str, purpose: str = "") -> None:
         self._locks = locks
-        self._thread_id = thread_id
-        digest = hashlib.blake2b(thread_id.encode(), digest_size=8).digest()
+        self._name = name
+        digest = hashlib.blake2b(name.encode(), digest_size=8, person=purpose.encode()).digest()
         self._key = int.from_bytes(digest) >> 2 << 1
         self._held: list[Held] = []
+        # A cancelled caller may release the lease while a worker thread is still taking it.
+        self._mutex = threading.RLock()
         # A stream that is dropped with its event loop never reaches its `finally`.
-        weakref.finalize(self, _release, self._held)
+        self._release = weakref.finalize(self, _release, self._held, os.getpid())
+        self._release.atexit = False  # Upkeep may still be finishing then.
 
-    def acquire(self, timeout: float) -> Steps[None]:
-        """Wait for the thread. Call `release` afterwards, even if this fails."""
+    def acquire(self, timeout: float) -> None:
+        """Wait for the lock. Call `release` afterwards, even if this fails."""
+        pauses = self._pauses(timeout)
+        while not self._advance():
+            time.sleep(next(pauses))
+
+    async def aacquire(self, timeout: float) -> None:
+        pauses = self._pauses(timeout)
+        while not await in_thread(self._advance):
+            await asyncio.sleep(next(pauses))
+
+    def _pauses(self, timeout: float) -> Iterator[float]:
         started = time.monotonic()
-        while not (yield from blocking(self._advance)):
-            waited = time.monotonic() - started
-            if waited >= timeout:
-                raise ThreadBusyError(
-                    f"Thread {self._thread_id!r} is still busy after {timeout:g} s. Another turn "
-                    "is running on it, a stream was left half-read without being closed, or a "
-                    "chain or tool is writing to the thread of its own turn."
-                )
+        while (waited := time.monotonic() - started) < timeout:
             next_in_line = bool(self._held)
-            pause = min(0.001 + waited / 10, 0.02) if next_in_line else random.uniform(0.005, 0.03)
-            yield from sleep(pause)
+            yield min(0.001 + waited / 10, 0.02) if next_in_line else random.uniform(0.005, 0.03)
+        raise ThreadBusyError(
+            f"Thread {self._name!r} is still busy after {timeout:g} s. Another turn is running on "
+            "it, a stream was left half-read without being closed, or a tool is writing to the "
+            "thread of its own turn."
+        )
 
     def _advance(self) -> bool:
         gate = self._key + 1
-        if not self._held and (held := self._locks.try_lock(self._key, unless=gate)):
-            self._held.append(held)
-            return True
-        for key in (gate, self._key)[len(self._held) :]:
-            held = self._locks.try_lock(key)
-            if held is None:
+        with self._mutex:
+            if not self._release.alive:
                 return False
-            self._held.append(held)
-        self._held.pop(0).release()
-        return True
+            if not self._held and (held := self._locks.try_lock(self._key, unless=gate)):
+                self._held.append(held)
+                return True
+            for key in (gate, self._key)[len(self._held) :]:
+                held = self._locks.try_lock(key)
+                if held is None:
+                    return False
+                self._held.append(held)
+            self._held.pop(0).release()
+            return True
 
-    def confirm(self) -> None:
-        if not all(held.intact() for held in self._held):
-            raise StaleTurnError(
-                f"The connection that held thread {self._thread_id!r} was lost, so this turn was "
-                "not stored. Send it again."
-            )
+    @contextmanager
+    def confirmed(self) -> Iterator[None]:
+        """Check that the lock is still ours, and keep `release` waiting until the block ends."""
+        with self._mutex:
+            if not (self._held and all(held.intact() for held in self._held)):
+                raise StaleTurnError(
+                    f"The lock on thread {self._name!r} was lost, so this turn was not stored. "
+                    "Send it again."
+                )
+            yield
 
     def release(self) -> None:
-        _release(self._held)
+        with self._mutex:
+            self._release()
 
 
-def _release(held: list[Held]) -> None:
-    while held:
+def _release(held: list[Held], process: int) -> None:
+    while held and os.getpid() == process:  # A forked child must not free its parent's locks.
         held.pop().release()
 
 
@@ -91,6 +111,10 @@ class ProcessLocks:
     """For a database that only this process can see."""
 
     def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
         self._owners: dict[int, object] = {}
 
     def try_lock(self, key: int, unless: int | None = None) -> Held | None:
@@ -106,6 +130,13 @@ class FileLocks:
     def __init__(self, database: Path) -> None:
         self._folder = database.parent
         self._prefix = f"{database.name}-lock-"
+        self._descriptors: set[int] = set()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        """Close inherited lock files, or they would stay locked after the parent has died."""
+        while self._descriptors:
+            os.close(self._descriptors.pop())
 
     def _path(self, key: int) -> Path:
         return self._folder / f"{self._prefix}{key:016x}"
@@ -123,9 +154,14 @@ class FileLocks:
             if lock_descriptor(descriptor, blocking=False) and os.path.samestat(
                 os.fstat(descriptor), path.stat()
             ):
-                return Held(lambda: _remove(path, descriptor))
+                self._descriptors.add(descriptor)
+                return Held(lambda: self._unlock(path, descriptor))
         os.close(descriptor)
         return None
+
+    def _unlock(self, path: Path, descriptor: int) -> None:
+        self._descriptors.remove(descriptor)
+        _remove(path, descriptor)
 
     def sweep(self) -> None:
         """Remove the files of processes that were killed."""

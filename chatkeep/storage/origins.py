@@ -4,6 +4,8 @@ Only a digest of the id is kept, since an id can itself be personal.
 """
 
 import hashlib
+import zlib
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from chatkeep.storage.database import Database
@@ -49,3 +51,24 @@ def adopt(db: Database, marks: dict[str, Origin]) -> None:
             _put(db, key, "forgotten")
             if origin.imported:
                 _put(db, key, "imported")
+
+
+def fingerprint(said: str, reply: str) -> int:
+    """Enough to recognise a forgotten exchange in a client's copy, and too little to restore it.
+
+    It holds the two lengths and four bits of a checksum. A full hash of a short text, such as a
+    phone number, could be reversed by trying every one.
+    """
+    checksum = zlib.crc32(f"{said}\n{reply}".encode(errors="replace")) & 0xF
+    return (len(said) & 0xFFFFFF) << 28 | (len(reply) & 0xFFFFFF) << 4 | checksum
+
+
+def add_fingerprints(db: Database, thread_name: str, found: Iterable[int]) -> None:
+    key = digest("thread", thread_name)
+    new = set(found) - fingerprints(db, thread_name)
+    db.insert("chatkeep_fingerprints", [(key, number) for number in new])
+
+
+def fingerprints(db: Database, thread_name: str) -> set[int]:
+    sql = "SELECT fingerprint FROM chatkeep_fingerprints WHERE digest = ?"
+    return {number for (number,) in db.rows(sql, digest("thread", thread_name))}

@@ -13,6 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 from pydantic_core import to_json
 
+from chatkeep.concurrency import reset_after_fork
 from chatkeep.errors import StorageError, UsageError, without_password
 from chatkeep.storage.database import Database, Row
 from chatkeep.storage.locks import Held, ProcessLocks
@@ -164,6 +165,10 @@ class AdvisoryLocks:
         self._connections: dict[int, Connection] = {}
         # A session may take its own advisory lock twice, so this process needs a lock as well.
         self._local = ProcessLocks()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._mutex = threading.RLock()
 
     def connection(self) -> Connection:
         with self._mutex:

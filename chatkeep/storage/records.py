@@ -15,6 +15,7 @@ from chatkeep.messages import given_id, readable, speaker
 # is one range of the primary key, and a message's neighbours are one step away.
 THREAD_SPAN = 1 << 32
 
+_RESUMMARIZED = 2000
 _TIME = TypeAdapter(datetime)
 _USUALLY_EMPTY = ("additional_kwargs", "response_metadata", "tool_calls", "invalid_tool_calls")
 
@@ -33,6 +34,12 @@ def blank_notes() -> Notes:
     return Notes(summary="", summarized=0, offset=0, skipped=False, extracted=0)
 
 
+def restarted_notes(head: int, extracted: int) -> Notes:
+    """Notes whose summary is to be written again, from the last messages before `head`."""
+    start = max(0, head - _RESUMMARIZED)
+    return Notes(summary="", summarized=start, offset=0, skipped=start > 0, extracted=extracted)
+
+
 @dataclass
 class Thread:
     """A thread's row as it was read. `id` is 0 until the thread is first stored."""
@@ -49,12 +56,22 @@ class Thread:
     checkpoint: str | None = None  # The id of the current state.
     checkpointed: int = 0  # 0 if that state is yet to be rebuilt from the archive.
     paused: str | None = None  # The checkpoint of a turn that waits to be resumed.
+    edits: int = 0  # Counts changes that make upkeep's earlier reading of the thread invalid.
+    window_floor: int = 0  # Messages up to this seq stay out of the window.
+    summary_due: int = 0  # The seq that the summary should reach,
+    facts_due: int = 0  # and the seq that extraction should reach, or 0 once it has.
     notes: Notes = field(default_factory=blank_notes)
     updated_at: str | None = None
     # From the scope:
     user_id: str | None = None
     erasures: int = 0
     unclaimed: bool = False  # It has been given a user, and is not yet in that user's scope.
+
+    def rewrite_notes(self, notes: Notes) -> None:
+        """Make the next save replace the stored notes, and discard any upkeep in flight."""
+        self.notes = notes
+        self.edits += 1
+        self.summary_due = 0
 
     def address(self, seq: int) -> int:
         return self.id * THREAD_SPAN + seq
@@ -90,6 +107,26 @@ class Fact:
     thread_id: str
     message_id: str
     earlier: tuple["Fact", ...] = ()  # The values that this one replaced, oldest first.
+
+
+@dataclass(frozen=True)
+class Window:
+    """The recent messages of a branch, and where they stand in the archive."""
+
+    messages: list[BaseMessage] = field(default_factory=list)
+    positions: dict[str, int] = field(default_factory=dict)  # Each message's seq, by its id.
+    before: int = 0  # The seq of the message just before the first.
+
+    @property
+    def head(self) -> int:
+        return max(self.positions.values(), default=self.before)
+
+    def without_first(self, count: int) -> "Window":
+        if not count:
+            return self
+        kept = self.messages[count:]
+        positions = {str(message.id): self.positions[str(message.id)] for message in kept}
+        return Window(kept, positions, self.positions[str(self.messages[count - 1].id)])
 
 
 class Stored:
@@ -150,7 +187,7 @@ def encode(message: BaseMessage) -> str:
 
 
 def now() -> str:
-    return datetime.now().astimezone().isoformat(timespec="seconds")
+    return datetime.now().astimezone().isoformat()
 
 
 def stated_time(message: BaseMessage) -> str | None:

@@ -80,17 +80,32 @@ _FIRST = (
     ) CLUSTERED""",
 )
 
-MIGRATIONS = (_FIRST,)
+_SECOND = (
+    "ALTER TABLE chatkeep_threads ADD COLUMN edits BIGINT NOT NULL DEFAULT 0",
+    "ALTER TABLE chatkeep_threads ADD COLUMN window_floor BIGINT NOT NULL DEFAULT 0",
+    "ALTER TABLE chatkeep_threads ADD COLUMN summary_due BIGINT NOT NULL DEFAULT 0",
+    "ALTER TABLE chatkeep_threads ADD COLUMN facts_due BIGINT NOT NULL DEFAULT 0",
+    # `origins.py` says what a fingerprint is.
+    """CREATE TABLE chatkeep_fingerprints (
+        digest TEXT NOT NULL,
+        fingerprint BIGINT NOT NULL,
+        PRIMARY KEY (digest, fingerprint)
+    ) CLUSTERED""",
+)
+
+MIGRATIONS = (_FIRST, _SECOND)
 
 
-def migrate(db: Database, create_saver_tables: Callable[[], None]) -> None:
-    if _version(db) == len(MIGRATIONS):
+def migrate(
+    db: Database, create_saver_tables: Callable[[], None], target: int = len(MIGRATIONS)
+) -> None:
+    if _version(db) == target:
         return
     with db.migrating():
         create_saver_tables()
         with db.transaction():
             db.rows("CREATE TABLE IF NOT EXISTS chatkeep_schema (version INTEGER PRIMARY KEY)")
-            for index in range(_version(db), len(MIGRATIONS)):
+            for index in range(_version(db), target):
                 for statement in MIGRATIONS[index]:
                     db.rows(statement)
                 db.insert("chatkeep_schema", [(index + 1,)])
@@ -100,9 +115,13 @@ def _version(db: Database) -> int:
     if not db.has_table("chatkeep_schema"):
         return 0
     version: int = db.value("SELECT max(version) FROM chatkeep_schema") or 0
+    return check_version(version, db.name)
+
+
+def check_version(version: int, name: str) -> int:
     if version > len(MIGRATIONS):
         raise StorageError(
-            f"{db.name} was written by a newer chatkeep (format {version}; this one reads up to "
+            f"{name} was written by a newer chatkeep (format {version}; this one reads up to "
             f"{len(MIGRATIONS)}). Upgrade chatkeep."
         )
     return version

@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -57,7 +57,8 @@ class SqliteDatabase(Database):
             _create_private(path)
             self.locks = FileLocks(path)
             self.locks.sweep()
-            _files.add(self)
+        with _opening:
+            _databases.add(self)
 
     @contextmanager
     def connection(self) -> Iterator[sqlite3.Connection]:
@@ -105,6 +106,9 @@ class SqliteDatabase(Database):
     @contextmanager
     def migrating(self) -> Iterator[None]:
         deadline = time.monotonic() + _BUSY_SECONDS
+        if self.path and not os.access(self.path, os.W_OK) and self.has_table("chatkeep_schema"):
+            yield from self._on_a_copy()
+            return
         with self.connection() as connection:
             while True:
                 try:
@@ -116,6 +120,16 @@ class SqliteDatabase(Database):
                         raise
                     time.sleep(0.02)
         yield
+
+    def _on_a_copy(self) -> Iterator[None]:
+        """A read-only file of an older format, such as a backup, is read from a temporary copy."""
+        copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        with self.connection() as connection:
+            connection.backup(copy)
+        self.disconnect()
+        self._connection, self.path = copy, None
+        yield
+        copy.execute("PRAGMA query_only = ON")
 
     def scrub(self) -> None:
         if self.path is None:
@@ -130,6 +144,14 @@ class SqliteDatabase(Database):
                     "old pages in its WAL. Repeat the call when that program has finished."
                 )
             time.sleep(0.02)
+
+    @contextmanager
+    def idle(self) -> Iterator[None]:
+        """Keep other threads out, with no connection to the file open."""
+        with self._mutex:
+            if self.path:
+                self.disconnect()
+            yield
 
     def disconnect(self) -> None:
         with self._mutex:
@@ -148,19 +170,28 @@ def _create_private(path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Never open an existing file: closing it would drop this process's SQLite locks on it.
-        with _creating, suppress(FileExistsError):
+        with _opening, suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     except OSError as error:
         raise StorageError(f"Cannot create {path}: {error.strerror}.") from error
 
 
-def _disconnect_files() -> None:
-    """A connection carried across a fork can corrupt the file. Both sides reconnect on use."""
-    for database in list(_files):
-        database.disconnect()
+def _before_fork() -> None:
+    """A connection that crosses a fork can corrupt the file, so both sides reconnect on use."""
+    _opening.acquire()
+    for database in list(_databases):
+        _forking.enter_context(database.idle())
 
 
-_creating = threading.Lock()
-_files: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
+def _after_fork() -> None:
+    _forking.close()
+    _opening.release()
+
+
+_opening = threading.Lock()
+_forking = ExitStack()
+_databases: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_disconnect_files)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

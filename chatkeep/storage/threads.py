@@ -19,8 +19,11 @@ _WRITTEN = (
     "checkpoint",
     "checkpointed",
     "paused",
+    "edits",
+    "window_floor",
+    "updated_at",
 )
-_COLUMNS = ("name", "id", "scope", "revision", *_WRITTEN, "notes", "updated_at")
+_COLUMNS = ("name", "id", "scope", "revision", *_WRITTEN, "notes", "summary_due", "facts_due")
 _SCOPE_COLUMNS = ("user_id", "erasures")
 _SELECT = (
     f"SELECT t.{', t.'.join(_COLUMNS)}, s.{', s.'.join(_SCOPE_COLUMNS)} "
@@ -71,11 +74,7 @@ def for_user(db: Database, name: str, user_id: str | None) -> Thread:
 def claim(db: Database, thread: Thread) -> None:
     """Begin a write: create the thread's rows, or make sure that they are as they were read."""
     if thread.scope:
-        if not db.rows(
-            "UPDATE chatkeep_scopes SET erasures = erasures WHERE id = ? AND erasures = ? "
-            "RETURNING id",
-            *(thread.scope, thread.erasures),
-        ):
+        if not _lock_scope(db, thread):
             _refuse(thread, "Part of its memory was forgotten")
         if thread.unclaimed:
             _move(db, thread, _new_scope(db, thread.user_id))
@@ -88,6 +87,15 @@ def claim(db: Database, thread: Thread) -> None:
             thread.name,
             thread.scope,
         ) or _refuse(thread, "Another writer created it")
+
+
+def _lock_scope(db: Database, thread: Thread) -> bool:
+    """Keep the scope's other writers out until the transaction ends.
+
+    Returns False if something in the scope was forgotten since the thread was read.
+    """
+    sql = "UPDATE chatkeep_scopes SET erasures = erasures WHERE id = ? AND erasures = ?"
+    return bool(db.rows(f"{sql} RETURNING id", thread.scope, thread.erasures))
 
 
 def _new_scope(db: Database, user_id: str | None) -> int:
@@ -108,15 +116,21 @@ def _move(db: Database, thread: Thread, scope: int) -> None:
 
 
 def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) -> None:
-    """End a write that `claim` began. A `report` replaces that of the last request."""
+    """End a write that `claim` began. A `report` replaces that of the last request.
+
+    The notes are left to upkeep, unless `Thread.rewrite_notes` was called.
+    """
     saved = db.rows(
-        f"UPDATE chatkeep_threads SET {' = ?, '.join(_WRITTEN)} = ?, notes = ?, updated_at = ?, "
+        f"UPDATE chatkeep_threads SET {' = ?, '.join(_WRITTEN)} = ?, "
+        "notes = CASE WHEN edits = ? THEN notes ELSE ? END, "
+        "summary_due = CASE WHEN edits = ? THEN summary_due ELSE 0 END, "
         "report = coalesce(?, report), revision = revision + 1, "
         "recency = (SELECT max(recency) + 1 FROM chatkeep_threads) "
         "WHERE id = ? AND revision = ? RETURNING id",
         *(getattr(thread, column) for column in _WRITTEN),
+        thread.edits,
         json.dumps(thread.notes, ensure_ascii=False),
-        thread.updated_at,
+        thread.edits,
         report and json.dumps(report),
         thread.id,
         thread.revision,
@@ -124,6 +138,46 @@ def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) 
     if not saved:
         _refuse(thread, "Another writer changed it")
     thread.revision += 1
+
+
+def mark_due(db: Database, thread: Thread, summary: int = 0, facts: int = 0) -> None:
+    """Record how far upkeep should read. It is stored, so the work outlives this process."""
+    db.rows(
+        "UPDATE chatkeep_threads "
+        "SET summary_due = CASE WHEN summary_due > ? THEN summary_due ELSE ? END, "
+        "facts_due = CASE WHEN facts_due > ? THEN facts_due ELSE ? END WHERE id = ?",
+        *(summary, summary, facts, facts, thread.id),
+    )
+    thread.summary_due = max(thread.summary_due, summary)
+    thread.facts_due = max(thread.facts_due, facts)
+
+
+def with_facts_due(db: Database, scope: int) -> Thread | None:
+    clause = "WHERE t.scope = ? AND t.facts_due > 0 ORDER BY t.recency DESC LIMIT 1"
+    return next(iter(select(db, clause, scope)), None)
+
+
+def advance_notes(db: Database, thread: Thread, changes: Mapping[str, Any]) -> bool:
+    """Store what upkeep has found, inside a transaction. A running turn stays valid.
+
+    Returns False, and writes nothing, if the thread was edited or anything in its scope was
+    forgotten since `thread` was read.
+    """
+    if not _lock_scope(db, thread):
+        return False
+    current = named(db, thread.name)
+    then, stored = dict(thread.notes), dict(current.notes)
+    if (current.id, current.edits) != (thread.id, thread.edits):
+        return False
+    if any(stored[name] != then[name] for name in changes):
+        return False
+    stored.update(changes)
+    db.rows(
+        "UPDATE chatkeep_threads SET notes = ?, "
+        "facts_due = CASE WHEN facts_due > ? THEN facts_due ELSE 0 END WHERE id = ?",
+        *(json.dumps(stored, ensure_ascii=False), stored["extracted"], thread.id),
+    )
+    return True
 
 
 def outdate_checkpoint(thread: Thread) -> None:

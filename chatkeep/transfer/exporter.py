@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from chatkeep.errors import StorageError, UsageError
-from chatkeep.memory import facts
+from chatkeep.memory import facts, upkeep
 from chatkeep.memory.api import Memory
 from chatkeep.messages import checked_id
 from chatkeep.storage import archive, threads
@@ -35,6 +35,7 @@ def export_history(
         raise UsageError(f"format must be 'json' or 'markdown', not {format!r}.")
     render, suffix = (_json, ".json") if format == "json" else (_markdown, ".md")
     with nullcontext(db) if isinstance(db, Memory) else Memory(db) as memory:
+        upkeep.wait_for(memory.db)
         names = [info.thread_id for info in memory.threads(user_id)]
         if thread_id is not None:
             if checked_id(thread_id) not in names:

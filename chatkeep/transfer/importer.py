@@ -86,7 +86,7 @@ def import_history(
         for history in spool.histories():
             name = prefix + history.name
             try:
-                with memory.holding(name, history.extras.get("user_id") or user) as thread:
+                with memory.lock(name, history.extras.get("user_id") or user) as thread:
                     taken = writer.write(history, thread)
             except (UsageError, ThreadBusyError) as error:
                 report.refuse(f"{history.origin}, history {history.name!r:.80}", str(error))

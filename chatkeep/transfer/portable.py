@@ -76,10 +76,11 @@ def restore(db: Database, thread: Thread, extras: Extras) -> None:
             address = thread.address(seq(fact.message))
             facts.insert(db, thread.scope, address, fact.key, fact.value, fact.quote, fact.rank)
     thread.appended = extras.unread
-    thread.notes = Notes(
+    notes = Notes(
         summary=extras.summary,
         summarized=seq(extras.summarized),
         offset=extras.offset,
         skipped=extras.skipped,
         extracted=seq(extras.extracted),
     )
+    thread.rewrite_notes(notes)

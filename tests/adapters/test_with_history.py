@@ -185,7 +185,7 @@ async def test_nothing_is_saved_after_an_error_a_cancellation_or_an_abandoned_st
         break
     async for _ in chain.astream("lost", S):
         break
-    model.delay = 60
+    model.delay = 4
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(chain.ainvoke("lost", S), 0.2)
     answers = iter([RuntimeError(), RuntimeError(), "Second try."])
@@ -292,8 +292,15 @@ class OldStore:
         self.reads = []
 
     def __call__(self, user_id, conversation_id):
-        self.reads.append((user_id, conversation_id))
-        return InMemoryChatMessageHistory(messages=[HumanMessage("old"), AIMessage("older")])
+        store = self
+
+        class Stored:
+            @property
+            def messages(self):
+                store.reads.append((user_id, conversation_id))
+                return [HumanMessage("old"), AIMessage("older")]
+
+        return Stored()
 
 
 @every_backend
@@ -315,7 +322,7 @@ def test_the_old_store_is_read_exactly_once_and_never_after_an_erasure(wrap, mod
 
 
 def test_an_old_store_that_fails_is_tried_again(wrap, model):
-    stores = iter([None, InMemoryChatMessageHistory(messages=[HumanMessage("old")])])
+    stores = iter([object(), [HumanMessage("old")]])
     chain = wrap(model, import_from=lambda session_id: next(stores))
     with pytest.raises(AttributeError):
         chain.invoke("new", S)

@@ -1,4 +1,4 @@
-"""The guarantees, on memory, SQLite and PostgreSQL alike."""
+"""The guarantees, on memory, SQLite and PostgreSQL, with upkeep in the background or not."""
 
 import asyncio
 import threading
@@ -11,10 +11,10 @@ from langgraph.checkpoint.base import id as checkpoint_ids
 
 from chatkeep import UsageError
 from chatkeep.errors import ThreadBusyError
-from tests.conftest import every_backend
+from tests.conftest import every_backend_and_mode
 from tests.support.fakes import Fake, assert_valid, chatter, flat, on, texts
 
-pytestmark = every_backend
+pytestmark = every_backend_and_mode
 
 
 def said(graph, thread_id="t"):
@@ -62,7 +62,7 @@ async def test_cancelled_and_abandoned_async_turns_are_gone(graph, model):
     model.reply, model.delay = "word " * 50, 0.01
     async for _ in graph.astream("lost", thread_id="t", stream_mode="messages"):
         break
-    model.delay = 60
+    model.delay = 3
     for wait in (0, 0.001, 0.003, 0.2):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(graph.ainvoke("cancelled", thread_id="t"), wait)
@@ -129,6 +129,7 @@ def test_threads_share_only_through_their_user(graph, model):
     for ids in ({"thread_id": "b1", "user_id": "bob"}, {"thread_id": "ann"}):
         graph.invoke("What is my pet?", **ids)
         assert "Zanzibar" not in flat(model.last)
+    graph.memory.catch_up()
     graph.invoke("What is my pet?", thread_id="a2", user_id="ann")
     assert "pet: Zanzibar" in model.last[0].text
     assert "my pet is Zanzibar" in model.last[-1].text

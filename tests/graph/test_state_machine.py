@@ -1,12 +1,15 @@
-"""Turns, failures, edits, forks and reopening in any order, against a plain list."""
+"""Turns, failures, edits, forks, upkeep and reopening in any order, against a plain list."""
 
 import itertools
+import json
+import re
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
-from hypothesis import seed, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
@@ -19,20 +22,40 @@ KEPT = 6
 
 @seed(20261231)
 class Thread(RuleBasedStateMachine):
+    background = False
+
     def __init__(self):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp())
-        self.model = Fake()
+        self.model = Fake(summary=self.note, condense=self.note, extract=self.learn)
+        self.summaries_work, self.gate = True, threading.Event()
+        self.gate.set()
         self.words = (f"w{n}x" for n in itertools.count())
         self.expected, self.gone, self.snapshots = [], set(), []
         self.open()
 
     def open(self):
         self.graph = chatkeep.create_graph(
-            self.model, db=self.folder / "db", budget=250, keep_checkpoints=KEPT
+            self.model,
+            db=self.folder / "db",
+            budget=250,
+            keep_checkpoints=KEPT,
+            background=self.background,
         )
 
+    def note(self, request):
+        """A summary that quotes all that it read, so that a stale one shows."""
+        self.gate.wait(60)
+        words = re.findall(r"w\d+x", request[-1].text)
+        return " ".join(["Of", *words]) if self.summaries_work else RuntimeError()
+
+    def learn(self, request):
+        self.gate.wait(60)
+        words = re.findall(r"w\d+x", request[-1].text)
+        return json.dumps({"facts": [{"quote": w, "key": w, "value": w} for w in words]})
+
     def teardown(self):
+        self.gate.set()
         self.graph.close()
         shutil.rmtree(self.folder)
 
@@ -69,7 +92,22 @@ class Thread(RuleBasedStateMachine):
 
     @rule(works=st.booleans())
     def summaries_change(self, works):
-        self.model.summary = "They talked." if works else RuntimeError()
+        self.summaries_work = works
+
+    @precondition(lambda self: self.background)
+    @rule()
+    def upkeep_stalls(self):
+        """The worker has read the thread, and writes only after the rules that follow."""
+        self.gate.clear()
+
+    @rule()
+    def upkeep_finishes(self):
+        self.gate.set()
+        self.graph.memory.catch_up()
+        assert {fact.value for fact in self.graph.memory.facts("t")} <= self.live_words()
+
+    def live_words(self):
+        return {text.split()[0] for text in self.expected}
 
     @rule()
     def append(self):
@@ -108,6 +146,7 @@ class Thread(RuleBasedStateMachine):
 
     @rule()
     def reopen(self):
+        self.gate.set()
         self.graph.close()
         self.open()
 
@@ -116,14 +155,21 @@ class Thread(RuleBasedStateMachine):
         memory = self.graph.memory
         assert texts(memory.history("t")) == self.expected
         assert sum(thread.messages for thread in memory.threads()) == len(self.expected)
-        window = texts(self.graph.get_state(on("t")).values.get("messages", []))
+        state = self.graph.get_state(on("t")).values
+        assert set(re.findall(r"w\d+x", state.get("summary", ""))) <= self.live_words()
+        window = texts(state.get("messages", []))
         assert window == self.expected[len(self.expected) - len(window) :]
         for text in [*self.expected[-3:], *sorted(self.gone)[-3:]]:
             found = texts(memory.search(text.split()[0], thread_id="t"))
             assert (text in found) == (text in self.expected)
 
 
-TestThread = Thread.TestCase
-TestThread.settings = settings(
-    max_examples=40, stateful_step_count=40, deadline=None, database=None
+@seed(20261231)
+class ThreadWithWorker(Thread):
+    background = True
+
+
+TestInline, TestBackground = Thread.TestCase, ThreadWithWorker.TestCase
+TestInline.settings = TestBackground.settings = settings(
+    max_examples=40, stateful_step_count=40, deadline=None, database=None, phases=[Phase.generate]
 )

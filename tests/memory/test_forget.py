@@ -45,6 +45,7 @@ def test_a_number_that_was_repeated_and_summarised_is_nowhere(make, model):
     chatter(graph, 20)
     graph.invoke("Which phone?", thread_id="other", user_id="u")
     graph.invoke("Or 138-0013-8000.", thread_id="other")
+    graph.memory.catch_up()
     assert PHONE in graph.get_state(on("t")).values["summary"]
     assert PHONE.encode() in everything_stored(graph)
 

@@ -24,7 +24,7 @@ def test_a_second_process_recalls_a_name_and_another_thread_does_not_know_it(pat
     code = """
         import sys, chatkeep
         graph = chatkeep.create_graph(sys.argv[1], db=sys.argv[2])
-        graph.agent.model.chat.temperature = 0
+        graph.settings.model.chat.temperature = 0
         print(graph.invoke(sys.argv[3], thread_id=sys.argv[4])["messages"][-1].text)
     """
 

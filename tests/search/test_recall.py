@@ -161,10 +161,12 @@ def test_embeddings_recall_by_meaning_and_catch_up(make):
 
     embedder.broken = False
     graph.invoke("Mended?", thread_id="t")
+    graph.memory.catch_up()
     assert "Our beagle is nine." in recalled(graph, "Any pet?")
 
     changed = make(budget=600, embeddings=Topics("Filler", "rain", "beagle hound"))
     changed.invoke("Changed?", thread_id="t")
+    changed.memory.catch_up()
     assert "Our beagle is nine." in recalled(changed, "Any hound?")
     changed.memory.forget("t")
     assert changed.memory.db.rows("SELECT * FROM chatkeep_vectors") == []

@@ -77,17 +77,18 @@ def test_eight_processes_open_a_new_database_at_once(storage, tmp_path):
         assert len(memory.threads("u")) == 8
 
 
-def test_kill_9_at_random_moments_loses_no_acknowledged_turn(path, model):
+@pytest.mark.parametrize("upkeep", ["background", "inline"])
+def test_kill_9_at_random_moments_loses_no_acknowledged_turn(path, model, upkeep):
     moments = random.Random(9)
     code = """
-        graph = chatkeep.create_graph(Fake(), db=db, budget=400)
+        graph = chatkeep.create_graph(Fake(), db=db, budget=400, background=sys.argv[3] != "inline")
         for n in range(100_000):
             graph.invoke(f"my {name} is n{n}", thread_id="t", user_id="u")
             print(f"my {name} is n{n}", flush=True)
     """
     acknowledged = []
     for life in range(10):
-        process = start(code, path, f"life{life}")
+        process = start(code, path, f"life{life}", upkeep)
         acknowledged.append(process.stdout.readline().strip())
         time.sleep(moments.uniform(0, 0.2))
         process.send_signal(signal.SIGKILL)
@@ -100,6 +101,9 @@ def test_kill_9_at_random_moments_loses_no_acknowledged_turn(path, model):
         assert history[1::2] == ["Noted."] * len(history[::2])
         assert history[-len(window) :] == window
         graph.invoke("still here", thread_id="t")
+        assert graph.memory.catch_up("t")
+        learned = {f"my {fact.key} is {fact.value}" for fact in graph.memory.facts("t")}
+        assert learned == set({text.split()[1]: text for text in history[::2]}.values())
     assert [file.name for file in path.parent.iterdir()] == ["chat.db"]
 
 
@@ -117,6 +121,31 @@ def test_a_script_exits_without_close_and_survives_a_fork(storage):
         print(*[m.text for m in graph.invoke("d", thread_id="t")["messages"][::2]])
     """
     assert output_of(start(code, storage["db"], ""), 60) == "a b c d\n"
+
+
+@every_database
+def test_no_child_hangs_when_it_is_forked_while_other_threads_run_turns(storage):
+    code = """
+        import os, signal, threading
+        graph = chatkeep.create_graph(Fake(), db=db)
+        graph.invoke("hi", thread_id="quiet")
+        done = threading.Event()
+        def work(n):
+            while not done.is_set():
+                graph.invoke("my city is Oslo", thread_id=n, user_id="u")
+        workers = [threading.Thread(target=work, args=[n]) for n in range(4)]
+        for worker in workers:
+            worker.start()
+        for n in range(20):
+            time.sleep(0.05)
+            if not (child := os.fork()):
+                signal.alarm(30)
+                graph.memory.append("quiet", ["from a child"])
+                os._exit(len(graph.memory.history("quiet")) - 3 - n)
+            print(os.waitpid(child, 0)[1], end="")
+        done.set()
+    """
+    assert output_of(start(code, storage["db"], "")) == "0" * 20
 
 
 @every_database

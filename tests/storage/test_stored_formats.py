@@ -1,26 +1,43 @@
 """Databases that released versions wrote. The files are never written again."""
 
+import gzip
 import shutil
+from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 from langgraph.types import Command
 
 import chatkeep
-from chatkeep.storage import origins, schema
+from chatkeep.storage import origins
+from chatkeep.storage.opening import open_database
 from tests.graph.test_tools import pay
 from tests.search.test_recall import Topics
 from tests.support.fakes import flat, image, on, texts
+from tests.support.servers import output_of, python
 
 DATA = Path(__file__).parents[1] / "data"
 
 
-@pytest.fixture(params=range(1, len(schema.MIGRATIONS) + 1))
-def graph(request, path, model):
-    shutil.copy(DATA / f"format-{request.param}.db", path)
+@pytest.fixture(params=["sqlite", "postgres"])
+def restore(request, path):
+    def restore(name):
+        if request.param == "sqlite":
+            return shutil.copy(DATA / f"{name}.db", path)
+        url = request.getfixturevalue("postgres").new_database()
+        with psycopg.connect(url) as connection:
+            connection.execute(gzip.decompress((DATA / f"{name}.sql.gz").read_bytes()))
+        return url
+
+    return restore
+
+
+@pytest.fixture(params=["format-1"])
+def graph(request, restore, model):
     embeddings = Topics("beagle pet", "Filler")
     with chatkeep.create_graph(
-        model, db=path, budget=600, tools=[pay], embeddings=embeddings
+        model, db=restore(request.param), budget=600, tools=[pay], embeddings=embeddings
     ) as graph:
         yield graph
 
@@ -62,3 +79,46 @@ def test_its_paused_turn_finishes(graph):
 def test_its_old_checkpoints_can_be_gone_back_to(graph):
     graph.invoke("again", list(graph.get_state_history(on("image")))[-1].config)
     assert texts(graph.memory.history("image"))[::2] == ["Look", "before the edit", "again"]
+
+
+def test_a_turn_that_format_1_paused_at_any_node_finishes_once(restore, model):
+    with chatkeep.create_graph(model, db=restore("format-1-paused"), tools=[pay]) as graph:
+        paused = [thread.thread_id for thread in graph.memory.threads() if thread.paused]
+        assert len(paused) == 7
+        for name in paused:
+            graph.invoke(Command(resume="yes") if name == "tool" else None, thread_id=name)
+            between = ["", "Paid: yes"] if name == "tool" else []
+            said = ["Hello", "Noted.", "my card is blue", *between, "Noted."]
+            assert texts(graph.memory.history(name)) == said, name
+            assert [fact.value for fact in graph.memory.facts(name)] == ["blue"], name
+            assert graph.get_state(on(name)).next == ()
+        assert len(model.requests()) == 5  # Two had their reply already.
+
+
+def test_importing_from_it_does_not_migrate_it(restore, tmp_path):
+    source = restore("format-1")
+    report = chatkeep.import_history(source, tmp_path / "new.db")
+    assert (report.imported, report.problems) == (54, [])
+    with closing(open_database(source)) as db:
+        assert db.value("SELECT max(version) FROM chatkeep_schema") == 1
+
+
+def test_a_read_only_copy_of_it_can_be_read():
+    code = """
+        import os, shutil, sys, tempfile, chatkeep.memory.api
+        with tempfile.TemporaryDirectory() as folder:
+            path = shutil.copy(sys.argv[1], folder)
+            os.chmod(folder, 0o777)
+            os.chmod(path, 0o444)
+            if not (child := os.fork()):
+                if os.geteuid() == 0:  # Root ignores modes.
+                    os.setuid(65534)
+                memory = chatkeep.Memory(path)
+                try:
+                    memory.append("long", ["lost"])
+                except chatkeep.StorageError as error:
+                    print("read-only" in str(error), len(memory.history("long")), flush=True)
+                os._exit(0)
+            os.waitpid(child, 0)
+    """
+    assert output_of(python(code, DATA / "format-1.db")) == "True 46\n"

@@ -115,6 +115,8 @@ def on(thread_id, **more):
 def chatter(graph, turns, thread_id="t", start=0, **ids):
     for n in range(start, start + turns):
         graph.invoke(f"Filler line n{n}n about nothing in particular.", thread_id=thread_id, **ids)
+        if graph.memory.background:  # A person leaves the worker time, and a test does not.
+            graph.memory.catch_up()
 
 
 def assert_valid(request):

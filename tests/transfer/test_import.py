@@ -272,6 +272,7 @@ def live_a_little(graph):
     graph.memory.forget("t", containing="secret")
     chatter(graph, 25)
     graph.invoke("my city is Bern", thread_id="t")
+    graph.memory.catch_up()
 
 
 def everything(graph):

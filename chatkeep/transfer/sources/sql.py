@@ -1,21 +1,15 @@
 """Databases: `SQLChatMessageHistory` and its relatives, stock LangGraph files, and our own."""
 
 import sqlite3
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from chatkeep.errors import needs_extra, without_password
-from chatkeep.memory.api import Memory
-from chatkeep.storage import archive, origins, threads
-from chatkeep.transfer import portable
-from chatkeep.transfer.sources import checkpoints
+from chatkeep.transfer.sources import checkpoints, ours
 from chatkeep.transfer.sources.options import SourceOptions
 from chatkeep.transfer.spool import SourceError, Spool
-
-_OUR_TABLE = "chatkeep_schema"
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
@@ -58,15 +52,12 @@ def _read_sqlite(
     """One file can hold several kinds of store, and none may be passed over in silence."""
     names = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
     tables = set() if options.table else names
-    if _OUR_TABLE in tables and not is_target:
-        with tempfile.TemporaryDirectory() as folder:  # Opening a file may migrate it.
-            with closing(sqlite3.connect(Path(folder, "copy.db"))) as copy:
-                connection.backup(copy)
-            _read_ours(str(Path(folder, "copy.db")), spool)
-    if "checkpoints" in tables:
-        checkpoints.read(connection, str(path), spool, shared=_OUR_TABLE in tables)
     engine = sa.create_engine("sqlite://", creator=lambda: connection, poolclass=sa.StaticPool)
     with engine.connect() as source:
+        if ours.MARKER_TABLE in tables and not is_target:
+            ours.read(source, spool)
+        if "checkpoints" in tables:
+            checkpoints.read(connection, str(path), spool, shared=ours.MARKER_TABLE in tables)
         _read_table(source, spool, options, optional="checkpoints" in tables)
 
 
@@ -80,10 +71,10 @@ def read_server(url: str, spool: Spool, options: SourceOptions) -> None:
         try:
             address = f"postgresql+psycopg://{rest}" if is_postgres else url
             with sa.create_engine(address, poolclass=sa.NullPool).connect() as source:
-                ours = options.table is None and sa.inspect(source).has_table(_OUR_TABLE)
-                if ours:
-                    _read_ours(url, spool)
-                _read_table(source, spool, options, optional=ours)
+                is_ours = not options.table and sa.inspect(source).has_table(ours.MARKER_TABLE)
+                if is_ours:
+                    ours.read(source, spool)
+                _read_table(source, spool, options, optional=is_ours)
         except ModuleNotFoundError as error:
             raise SourceError(f"Its driver is missing. Run: pip install {error.name}") from None
         except sa.exc.DBAPIError as error:
@@ -91,16 +82,6 @@ def read_server(url: str, spool: Spool, options: SourceOptions) -> None:
             raise SourceError(f"The database failed: {cause}") from None
         except (sa.exc.SQLAlchemyError, ValueError):
             raise SourceError("It is not a database URL that SQLAlchemy knows.") from None
-
-
-def _read_ours(location: str, spool: Spool) -> None:
-    with Memory(location) as memory:
-        for info in reversed(memory.threads()):
-            thread = threads.named(memory.db, info.thread_id)
-            spool.history(thread.name, portable.header(memory.db, thread))
-            for row in archive.read(memory.db, archive.live(thread)):
-                spool.add(thread.name, f"thread {thread.name!r}", portable.record(row))
-        spool.forgotten = origins.forgotten(memory.db)
 
 
 def _read_table(

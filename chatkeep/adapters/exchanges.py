@@ -1,0 +1,163 @@
+"""The history's side of one call of a chain: give the earlier messages, then take the new ones."""
+
+import asyncio
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, Self
+
+from langchain_core.messages import BaseMessage
+
+from chatkeep.adapters.chain_call import ChainCall
+from chatkeep.adapters.chat_history import ChatHistory
+from chatkeep.concurrency import in_own_thread, in_thread
+from chatkeep.errors import TooLongError
+from chatkeep.memory import appending
+from chatkeep.memory.fallbacks import Fallbacks
+from chatkeep.memory.turn import TURN_KEY, Turn
+from chatkeep.messages import identified, storable, to_messages
+from chatkeep.models import failures
+from chatkeep.models.providers import GENERIC
+from chatkeep.request.prompt import Frame
+from chatkeep.storage import archive
+from chatkeep.storage.records import Thread
+
+
+class Exchange:
+    """With the app's own history object, as the old wrapper did it."""
+
+    earlier: list[BaseMessage]
+
+    def __init__(self, history: Any, call: ChainCall) -> None:
+        self.history, self.call = history, call
+        self.configurable = {"message_history": history}
+
+    @property
+    def fed(self) -> Any:
+        return self.call.fed(self.earlier)
+
+    def open(self) -> None:
+        self.earlier = list(self.history.messages)
+
+    async def aopen(self) -> None:
+        self.earlier = list(await self.history.aget_messages())
+
+    def shrink(self, error: Exception) -> bool:
+        """Whether `earlier` was made shorter, so that the chain is worth calling again."""
+        return False
+
+    def save(self, output: Any) -> None:
+        self.history.add_messages([*self.call.inputs, *self.call.replies(output)])
+
+    async def asave(self, output: Any) -> None:
+        await self.history.aadd_messages([*self.call.inputs, *self.call.replies(output)])
+
+    def grace(self) -> AbstractContextManager[None]:
+        """Bounds how long the history is held after the caller has left."""
+        return nullcontext()
+
+    @property
+    def is_open(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Call it in any case, even if `open` failed."""
+
+    async def aclose(self) -> None:
+        """The same, for async callers."""
+
+
+class WindowlessTurn(Turn):
+    """For a chain that gets the whole history, so that no window needs to be read."""
+
+    def read(self, thread: Thread) -> Self:
+        self.thread, self.branch = thread, archive.live(thread)
+        return self
+
+
+class ThreadExchange(Exchange):
+    """With a chatkeep thread, which is held from the reading to the saving."""
+
+    def __init__(self, history: ChatHistory, call: ChainCall, turn: Turn) -> None:
+        super().__init__(history, call)
+        self.turn = self.configurable[TURN_KEY] = turn
+        self._inputs = to_messages(call.inputs)
+
+    def open(self) -> None:
+        self.turn.open(self.history.old_store.bring_over)
+        self._read()
+
+    async def aopen(self) -> None:
+        await self.turn.aopen(
+            partial(self.history.old_store.bring_over, loop=asyncio.get_running_loop())
+        )
+        await (in_own_thread if self.turn.memory.vectors else in_thread)(self._read)
+
+    def _read(self) -> None:
+        rows = archive.read(self.turn.memory.db, archive.live(self.turn.thread))
+        self.earlier = self.turn.settings.visible([row.as_given() for row in rows])
+
+    def save(self, output: Any) -> None:
+        self._store([storable(reply) for reply in self.call.replies(output)])
+        self.turn.release()
+        self.turn.run_upkeep()
+
+    async def asave(self, output: Any) -> None:
+        await in_thread(self._store, [storable(reply) for reply in self.call.replies(output)])
+        await self.turn.arelease()
+        await self.turn.arun_upkeep()
+
+    def _store(self, replies: list[BaseMessage]) -> None:
+        turn = self.turn
+        with turn.lease.confirmed():
+            appending.append(turn.memory.db, turn.thread, [*self._inputs, *replies], True)
+
+    def grace(self) -> AbstractContextManager[None]:
+        return self.turn.grace()
+
+    @property
+    def is_open(self) -> bool:
+        return self.turn.is_open
+
+    def close(self) -> None:
+        self.turn.release()
+
+    async def aclose(self) -> None:
+        await self.turn.arelease()
+
+
+class BudgetedExchange(ThreadExchange):
+    """The chain's history is then the summary, the facts, recent turns and recalled excerpts."""
+
+    def _read(self) -> None:
+        turn = self.turn
+        conversation = self._conversation([])
+        frame = Frame(chain_tokens=self.call.prompt_tokens(turn.counter))
+        recalled = turn.recall(conversation, frame)
+        request = turn.fit(conversation, frame, recalled)
+        self._fallbacks = Fallbacks(turn, conversation, frame, recalled, request)
+        self._take_request()
+        turn.begin_reply()
+
+    def _conversation(self, replies: list[BaseMessage]) -> list[BaseMessage]:
+        """As with the old wrapper, a message that is sent again is stored again."""
+        window = self.turn.window
+        return [*window.messages, *identified([*self._inputs, *replies], window.positions)]
+
+    def _take_request(self) -> None:
+        # The input may be the results of tool calls that an earlier call stored.
+        current = self.turn.split(self._fallbacks.conversation)[1]
+        begun = [message for message in current if message.id in self.turn.window.positions]
+        self.earlier = [m.model_copy() for m in (*self._fallbacks.request.messages, *begun)]
+
+    def shrink(self, error: Exception) -> bool:
+        explained = failures.explain(error, GENERIC)
+        if not (isinstance(explained, TooLongError) and self._fallbacks.fall_back(explained)):
+            return False
+        self._take_request()
+        return True
+
+    def _store(self, replies: list[BaseMessage]) -> None:
+        self._fallbacks.succeeded()
+        request = self._fallbacks.request
+        report = (request.with_usage(replies[-1]) if replies else request).report
+        self.turn.store(self._conversation(replies), report)

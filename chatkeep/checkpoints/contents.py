@@ -1,0 +1,89 @@
+"""What a checkpoint holds: the graph's state, and where that state stands in the archive."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from langchain_core.messages import BaseMessage, ChatMessage
+from langgraph.checkpoint.base import Checkpoint
+
+from chatkeep.storage import archive
+from chatkeep.storage.database import Database
+from chatkeep.storage.records import Notes, Thread, Window, blank_notes
+
+_HEAVY_CHARACTERS = 8000
+_STUB = "chatkeep_archived"
+_NEXT = "branch:to:"  # A checkpoint has a value of this name for each node that runs next.
+
+
+def values_of(window: Window, notes: Notes) -> dict[str, Any]:
+    position = {"positions": window.positions, "before": window.before}
+    return {"messages": list(window.messages), **position, **notes, "format": 2}
+
+
+def notes_in(values: Mapping[str, Any]) -> Notes:
+    return cast(Notes, {name: values.get(name) or blank for name, blank in blank_notes().items()})
+
+
+def has_unfinished_turn(values: Mapping[str, Any]) -> bool:
+    stored = values.get("positions", {})
+    return any(message.id not in stored for message in values.get("messages", ()))
+
+
+def window_in(db: Database, thread: Thread, values: Mapping[str, Any]) -> Window:
+    """The checkpoint's stored messages, as the archive has them."""
+    positions, messages = values.get("positions", {}), values.get("messages", [])
+    if has_unfinished_turn(values):  # The state may have been edited during the pause.
+        rows = archive.load(db, map(thread.address, positions.values()))
+        in_order = sorted(positions.items(), key=lambda item: item[1])
+        messages = [rows[thread.address(seq)].message(id=uid) for uid, seq in in_order]
+    return Window(list(messages), positions, values.get("before", 0))
+
+
+def with_stubs(
+    messages: list[BaseMessage], window: Window, everything: bool = False
+) -> list[BaseMessage]:
+    """An image or a long text is stored once, in the archive. A checkpoint only refers to it."""
+    archived = {m.id: m for m in window.messages if everything or _is_heavy(m)}
+    return [_stub(m) if m.id in archived and m == archived[m.id] else m for m in messages]
+
+
+def _is_heavy(message: BaseMessage) -> bool:
+    if not isinstance(message.content, str) or vars(message).get("artifact") is not None:
+        return True
+    reasoning = message.additional_kwargs.get("reasoning_content") or ""
+    return len(message.content) + len(reasoning) > _HEAVY_CHARACTERS
+
+
+def _stub(message: BaseMessage) -> BaseMessage:
+    return ChatMessage(
+        content="", role=message.type, id=message.id, additional_kwargs={_STUB: True}
+    )
+
+
+def fill_stubs(db: Database, thread: Thread, values: dict[str, Any]) -> None:
+    stubs = [m for m in values.get("messages", ()) if _STUB in getattr(m, "additional_kwargs", ())]
+    if stubs:
+        addresses = {m.id: thread.address(values["positions"][m.id]) for m in stubs}
+        rows = archive.load(db, addresses.values())
+        whole = {uid: rows[a].message(id=uid) for uid, a in addresses.items() if a in rows}
+        values["messages"] = [whole.get(m.id, m) for m in values["messages"]]
+
+
+def upgrade(checkpoint: Checkpoint) -> None:
+    """Format 1 ran `extract` and `summarize` before `commit`. Resume its pauses without them."""
+    values = checkpoint["channel_values"]
+    if "format" in values:
+        return
+    upkeep_was_next = any(_NEXT + node in values for node in ("extract", "summarize"))
+    for name in (_NEXT + "extract", _NEXT + "summarize", "learned"):
+        values.pop(name, None)
+    # With tools, `commit` waited for the other nodes, and a flag said whether they had finished.
+    if isinstance(deferred := values.get(_NEXT + "commit"), list | tuple):
+        del values[_NEXT + "commit"]
+        upkeep_was_next |= deferred[1]
+    if upkeep_was_next and not any(name.startswith(_NEXT) for name in values):
+        values[_NEXT + "commit"] = None
+        versions = checkpoint["channel_versions"]
+        versions[_NEXT + "commit"] = max(versions.values())
+        checkpoint["updated_channels"] = [_NEXT + "commit"]
+    values["extracted"] = max(values.get("extracted", 0), 0)

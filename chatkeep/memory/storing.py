@@ -1,0 +1,74 @@
+"""Making the live branch end in a turn's conversation. A turn, an edit and a fork are all this."""
+
+from collections.abc import Mapping, Sequence
+
+from langchain_core.messages import BaseMessage
+
+from chatkeep.memory import appending, facts
+from chatkeep.messages import storable, strings
+from chatkeep.request.quoting import without_quotations
+from chatkeep.storage import archive
+from chatkeep.storage.database import Database
+from chatkeep.storage.records import Notes, Stored, Thread, Window, restarted_notes
+
+BULK = 200  # With more messages than this appended at once, recall alone serves the older ones.
+
+
+def write(
+    db: Database, thread: Thread, window: Window, notes: Notes, conversation: Sequence[BaseMessage]
+) -> Window:
+    """Store `conversation`, which is `window` as the turn has left it, inside a transaction.
+
+    `notes` are those that the turn worked with. Returns the conversation as a window.
+    """
+    same = 0
+    for new, known in zip(conversation, window.messages, strict=False):
+        if new is not known and new != known:
+            break
+        same += 1
+    kept = window.messages[:same]
+    positions = {str(message.id): window.positions[str(message.id)] for message in kept}
+    start = max(positions.values(), default=window.before)
+    forked = start != thread.head
+    archive.move_head(db, thread, start)
+
+    gone = {thread.address(window.positions[str(m.id)]): m.id for m in window.messages[same:]}
+    replaced = {gone[a]: row for a, row in archive.load(db, gone).items()} if gone else {}
+    times = {uid: row.created_at for uid, row in replaced.items()}
+    fresh = [_without_quotations(storable(message)) for message in conversation[same:]]
+    added = appending.add(db, thread, fresh, times=times, answered_together=True)
+    facts.carry_over(db, thread, [(replaced[r.uid], r) for r in added if r.uid in replaced])
+
+    if replaced:
+        notes = _after_edit(notes, start, added, replaced)
+    if thread.appended > BULK and window.before > notes["summarized"]:
+        cursor = window.before
+        notes = notes | {"summarized": cursor, "offset": 0, "skipped": True, "extracted": cursor}
+    if forked or notes != thread.notes:
+        thread.rewrite_notes(notes)
+        thread.window_floor = min(thread.window_floor, window.before)
+    thread.appended = 0
+    return Window([*kept, *fresh], positions | {row.uid: row.seq for row in added}, window.before)
+
+
+def _without_quotations(message: BaseMessage) -> BaseMessage:
+    """What `search_memory` quoted is not stored, or it would outlive forgetting its source."""
+    if message.type != "tool":
+        return message
+    text = "\n".join(strings(message.content))
+    blanked = without_quotations(text)
+    return message if blanked == text else message.model_copy(update={"content": blanked})
+
+
+def _after_edit(
+    notes: Notes, start: int, added: Sequence[Stored], replaced: Mapping[str | None, Stored]
+) -> Notes:
+    read = extracted = notes["extracted"]
+    for row in added:  # A message that was only stored again needs no second reading.
+        old = replaced.get(row.uid)
+        if not old or old.seq > read or (row.fields["type"] == "human" and old.text != row.text):
+            break
+        extracted = row.seq
+    if min(row.seq for row in replaced.values()) <= notes["summarized"]:
+        return restarted_notes(start, extracted)  # The summary tells of a message that is gone.
+    return notes | {"offset": 0, "extracted": extracted}

@@ -1,0 +1,381 @@
+"""`Turn`: one exchange on one thread, from taking its lock to storing it."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig
+
+from chatkeep.concurrency import in_own_thread, in_thread
+from chatkeep.errors import UsageError
+from chatkeep.memory import resent, storing, windows
+from chatkeep.memory.recall import recall
+from chatkeep.memory.settings import Settings
+from chatkeep.memory.summaries import summary_target
+from chatkeep.memory.upkeep import Job, Kind
+from chatkeep.messages import checked_id, checked_user, last_input, to_messages
+from chatkeep.models.tokens import TokenCounter
+from chatkeep.request.builder import Materials, Recalled, Report, Request, build
+from chatkeep.request.prompt import Frame, tool_schemas
+from chatkeep.request.repair import split_turns
+from chatkeep.request.shares import Shares
+from chatkeep.request.window import PastTurn, Presenter
+from chatkeep.storage import archive, threads
+from chatkeep.storage.locks import Lease
+from chatkeep.storage.records import Branch, Notes, Thread, Window
+
+if TYPE_CHECKING:
+    from chatkeep.memory.api import Memory
+
+TURN_KEY = "__chatkeep_turn"  # Keys that start with two underscores stay out of checkpoints.
+GRACE_SECONDS = 2  # How long a provider may take, after a reply's last token, to end its stream.
+
+Prepare = Callable[[Thread], Thread]
+
+
+def turn_of(config: RunnableConfig) -> "Turn":
+    return cast(Turn, config["configurable"][TURN_KEY])
+
+
+def refuse_empty_id(thread: Thread) -> Thread:
+    """An imported thread may have an empty id, so refuse only a new one."""
+    if not (thread.id or thread.name):
+        raise UsageError("thread_id is empty, which would make strangers share one thread.")
+    return thread
+
+
+class Turn:
+    """Use it as `with memory.turn(...) as turn`, then call `request` and `commit`.
+
+    The methods after those are their separate steps, which the graph's nodes call one by one.
+    There a `conversation` is the window's messages followed by those of this turn.
+    """
+
+    thread: Thread
+    branch: Branch
+    window: Window
+    notes: Notes
+
+    def __init__(
+        self,
+        memory: "Memory",
+        thread_id: str,
+        user_id: str | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        self.memory, self.settings = memory, settings or memory.settings
+        self.thread_id, self.user_id = checked_id(thread_id), checked_user(user_id)
+        self.lock_timeout = memory.lock_timeout
+        self.has_tools = False
+        self.history_refused = False
+        self.stored = False
+        self.upkeep_due: dict[Kind, Job] = {}  # What is left for the caller to run, once stored.
+        self._lease: Lease | None = None
+        self._replying = ExitStack()
+        self._sized: tuple[list[BaseMessage], list[PastTurn]] | None = None
+        self._recalled: tuple[Any, Recalled] | None = None
+        self._request: Request | None = None
+
+    def __enter__(self) -> Self:
+        return self.open()
+
+    async def __aenter__(self) -> Self:
+        return await self.aopen()
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.arelease()
+
+    def request(
+        self, messages: Any, *, system: str | None = None, tools: Sequence[Any] = ()
+    ) -> list[BaseMessage]:
+        """What to send to the model, given this turn's messages so far. It writes nothing."""
+        self._check_open()
+        if self.has_tools != bool(tools):
+            self.has_tools = bool(tools)
+            self.recount()
+        frame = Frame([SystemMessage(system)] if system else [], tools=tool_schemas(tools))
+        conversation = self.conversation(self.new_messages(_not_empty(messages)))
+        said = last_input(conversation).content
+        if self._recalled is None or self._recalled[0] != said:  # Once for a whole tool loop.
+            self._recalled = said, self.recall(conversation, frame)
+            self.begin_reply()
+        self._request = self.fit(conversation, frame, self._recalled[1])
+        return list(self._request.messages)
+
+    async def arequest(
+        self, messages: Any, *, system: str | None = None, tools: Sequence[Any] = ()
+    ) -> list[BaseMessage]:
+        run = in_own_thread if self.memory.vectors else in_thread
+        return await run(self.request, messages, system=system, tools=tools)
+
+    def commit(self, messages: Any) -> None:
+        """Store this turn's messages, from the input to the reply, and free the thread."""
+        self._commit(messages)
+        self.run_upkeep()
+
+    async def acommit(self, messages: Any) -> None:
+        await in_thread(self._commit, messages)
+        await self.arun_upkeep()
+
+    def _commit(self, messages: Any) -> None:
+        self._check_open()
+        conversation = self.conversation(self.new_messages(_not_empty(messages)))
+        report = self._request.with_usage(conversation[-1]).report if self._request else None
+        try:
+            self.store(conversation, report)
+        finally:
+            self.release()
+
+    @property
+    def is_open(self) -> bool:
+        return self._lease is not None
+
+    def _check_open(self) -> None:
+        if not self.is_open:
+            raise UsageError(
+                "This turn is not open. Use it inside `with memory.turn(...) as turn`, and commit "
+                "it only once."
+            )
+
+    # Taking and freeing the thread.
+
+    def open(self, prepare: Prepare = refuse_empty_id) -> Self:
+        """Wait for the thread, then read it. `prepare` may first change it, under the lock."""
+        try:
+            self._new_lease().acquire(self.lock_timeout)
+            return self._begin(prepare)
+        except BaseException:
+            self.release()
+            raise
+
+    async def aopen(self, prepare: Prepare = refuse_empty_id) -> Self:
+        try:
+            await self._new_lease().aacquire(self.lock_timeout)
+            return await in_thread(self._begin, prepare)
+        except BaseException:
+            await self.arelease()
+            raise
+
+    def _new_lease(self) -> Lease:
+        if self._lease or self.stored:
+            raise UsageError("A turn can be opened only once. Call memory.turn(...) for the next.")
+        self._lease = Lease(self.memory.db.locks, self.thread_id)
+        return self._lease
+
+    def _begin(self, prepare: Prepare) -> Self:
+        db = self.memory.db
+        thread = prepare(threads.for_user(db, self.thread_id, self.user_id))
+        if thread.unclaimed:  # Now, so that this very turn knows what the user's others know.
+            with db.transaction():
+                threads.claim(db, thread)
+        return self.read(thread)
+
+    def begin_reply(self) -> None:
+        """The caller is about to ask a model, which may share its server with upkeep."""
+        self._replying.enter_context(self.settings.replying())
+
+    @contextmanager
+    def grace(self) -> Iterator[None]:
+        """For a turn whose caller has left: free the thread soon, even if the block is stuck."""
+        timer = threading.Timer(GRACE_SECONDS, self.release)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def release(self) -> None:
+        self._replying.close()
+        if lease := self._lease:
+            lease.release()
+        self._lease = None
+
+    async def arelease(self) -> None:
+        if self._lease:
+            await in_thread(self.release)
+
+    def read(self, thread: Thread) -> Self:
+        """Start from the end of the live branch. Alone, without `open`, it serves for a preview."""
+        self.thread, self.branch, self.notes = thread, archive.live(thread), thread.notes.copy()
+        if cached := self.memory.windows.get(thread, self.settings.budget):
+            turns = self._size(cached)
+            found = windows.bounded(cached, turns, self.shares, self.notes["summarized"])
+        elif thread.head:
+            found = windows.load(self.memory.db, thread, self._size, self.shares)
+        else:
+            found = Window(), []
+        self.window, self._sized = found[0], (found[0].messages, found[1])
+        return self
+
+    def start_from(self, window: Window, notes: Notes) -> None:
+        """Start from an earlier state of the thread, with the notes that it had then."""
+        self.window = window
+        self.branch = archive.branch_to(self.memory.db, self.thread, window.head)
+        summary_end = self.notes["summarized"] + bool(self.notes["offset"])
+        if self.branch.revived:
+            self.notes = notes
+        elif window.head != self.thread.head and summary_end > window.head:
+            self.notes = notes | {"extracted": self.notes["extracted"]}
+
+    # Building a request.
+
+    @property
+    def shares(self) -> Shares:
+        return self.settings.shares
+
+    @property
+    def counter(self) -> TokenCounter:
+        return self.settings.gauge.counter
+
+    @property
+    def presenter(self) -> Presenter:
+        settings = self.settings
+        refused = {
+            uid for name, uid in settings.refused_attachments.copy() if name == self.thread_id
+        }
+        unseen = refused if settings.sees_images else None
+        return Presenter(self.counter, self.has_tools, settings.message_filter, unseen)
+
+    def new_messages(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+        return resent.without_copy(self.memory.db, self.branch, self.window, messages)
+
+    def conversation(self, new_messages: list[BaseMessage]) -> list[BaseMessage]:
+        """The window with the new messages. One that has a stored message's id replaces it."""
+        return list({m.id: m for m in (*self.window.messages, *new_messages)}.values())
+
+    def split(self, conversation: list[BaseMessage]) -> tuple[list[PastTurn], list[BaseMessage]]:
+        """The earlier turns, with their sizes, and the messages of the turn in progress."""
+        start = len(conversation)
+        while start and conversation[start - 1].id not in self.window.positions:
+            start -= 1
+        if start and not any(message.type == "human" for message in conversation[start:]):
+            # A stored question is being answered, or a stored tool call.
+            last = split_turns(conversation[:start])[-1]
+            if last[-1].type == "human" or any(m.type == "tool" for m in conversation[start:][:1]):
+                start -= len(last)
+        earlier = conversation[:start]
+        if self._sized is None or self._sized[0] != earlier:
+            self._sized = earlier, self._size(replace(self.window, messages=earlier))
+        return self._sized[1], conversation[start:]
+
+    def _size(self, window: Window) -> list[PastTurn]:
+        return self.presenter.past(window.messages, window.positions, self.shares.old_tool_result)
+
+    def recount(self) -> None:
+        """Measure the earlier turns again, since they are now shown differently."""
+        self._sized = None
+
+    def recall(self, conversation: list[BaseMessage], frame: Frame) -> Recalled:
+        return recall(self, conversation, frame)
+
+    async def arecall(self, conversation: list[BaseMessage], frame: Frame) -> Recalled:
+        run = in_own_thread if self.memory.vectors else in_thread
+        return await run(self.recall, conversation, frame)
+
+    def fit(
+        self,
+        conversation: list[BaseMessage],
+        frame: Frame,
+        recalled: Recalled,
+        budget: int | None = None,
+        with_summary: bool = True,
+    ) -> Request:
+        past, current = self.split(conversation)
+        summary = self.notes["summary"] if with_summary else ""
+        materials = Materials(self.presenter, self.thread, frame, past, current, summary, recalled)
+        return build(
+            materials, self.shares if budget is None else replace(self.shares, total=budget)
+        )
+
+    # Storing.
+
+    def store(
+        self,
+        conversation: list[BaseMessage],
+        report: Report | None = None,
+        checkpoint: Callable[[Window], None] | None = None,
+    ) -> Window:
+        """Write the turn in one transaction, with the graph's `checkpoint` if there is one."""
+        db, thread = self.memory.db, self.thread
+        conversation = [message for message in conversation if not resent.is_reminder(message)]
+        past, current = self.split(conversation)
+        follows_import = thread.appended > storing.BULK
+        unchanged = conversation[: len(self.window.messages)] == self.window.messages
+        with self.lease.confirmed(), db.transaction():
+            threads.claim(db, thread)
+            window = storing.write(db, thread, self.window, self.notes, conversation)
+            newest = window.without_first(len(conversation) - len(current))
+            if self.history_refused:  # Then the conversation can go on from this turn.
+                window, past, thread.window_floor = newest, [], newest.before
+            turns = [*past, *self._size(newest)] if unchanged else self._size(window)
+            kept, _ = windows.bounded(window, turns, self.shares, thread.notes["summarized"])
+            if checkpoint:
+                checkpoint(kept)
+            else:
+                threads.outdate_checkpoint(thread)
+            threads.save(db, thread, report)
+            jobs = self._plan_upkeep([] if follows_import else turns, window.before, report)
+        self.stored, self.notes = True, thread.notes
+        self.memory.windows.put(thread, self.settings.budget, kept)
+        for job in jobs:
+            if self.memory.background:
+                self.memory.upkeep.submit(job)
+            else:
+                self.upkeep_due[job.kind] = job
+        return kept
+
+    def store_pause(self, checkpoint: Callable[[], None]) -> None:
+        """A paused turn is only a checkpoint. The archive gets its messages when it finishes."""
+        db, thread = self.memory.db, self.thread
+        with self.lease.confirmed(), db.transaction():
+            threads.claim(db, thread)
+            if self.window.head == thread.head and self.notes != thread.notes:
+                thread.rewrite_notes(self.notes)
+            checkpoint()
+            threads.save(db, thread)
+
+    @property
+    def lease(self) -> Lease:
+        self._check_open()
+        return cast(Lease, self._lease)
+
+    def plan_upkeep(self) -> list[Job]:
+        """The upkeep that is due on the thread as it was read."""
+        return self._plan_upkeep(self._size(self.window), self.window.before, None)
+
+    def _plan_upkeep(self, turns: list[PastTurn], before: int, report: Report | None) -> list[Job]:
+        thread = self.thread
+        kinds: list[Kind] = ["embed"] if self.memory.vectors else []
+        if self.settings.memory_model and thread.head:
+            target = summary_target(thread, turns, before, self.shares, report)
+            # A user's other threads need new facts now. A lone thread needs them only once its
+            # messages start to leave the window.
+            if target or thread.user_id is not None:
+                threads.mark_due(self.memory.db, thread, summary=target, facts=thread.head)
+            if thread.facts_due:
+                kinds.append("extract")
+            if thread.summary_due > thread.notes["summarized"]:
+                kinds.append("summarize")
+        return [Job(kind, thread.name, thread.scope, self.settings) for kind in kinds]
+
+    def run_upkeep(self, *kinds: Kind) -> None:
+        """Without a background worker, do these kinds of upkeep now, or all that are due."""
+        for kind in kinds or list(self.upkeep_due):
+            if job := self.upkeep_due.pop(kind, None):
+                self.memory.upkeep.run_inline(job)
+
+    async def arun_upkeep(self, *kinds: Kind) -> None:
+        if self.upkeep_due.keys() & (kinds or self.upkeep_due):
+            await in_own_thread(self.run_upkeep, *kinds)
+
+
+def _not_empty(given: Any) -> list[BaseMessage]:
+    if not (messages := to_messages(given)):
+        raise UsageError("There are no messages. Give this turn's, starting with the user's input.")
+    return messages

@@ -1,0 +1,116 @@
+"""The window: the recent turns of a thread that can be sent word for word."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from langchain_core.messages import BaseMessage
+
+from chatkeep.concurrency import reset_after_fork
+from chatkeep.messages import strings
+from chatkeep.request.shares import Shares
+from chatkeep.request.window import PastTurn, overflow
+from chatkeep.storage import archive
+from chatkeep.storage.database import Database
+from chatkeep.storage.records import Stored, Thread, Window
+
+_MOST_TURNS = 1000  # Turns that a filter hides cost no tokens, but they do take time.
+_PAGES = (16, 48, 192, 768, 3072)  # Rows read at a time. Most windows need only the first few.
+_CACHE_BYTES = 32_000_000
+_MESSAGE_OVERHEAD = 1000
+
+Present = Callable[[Window], list[PastTurn]]
+
+
+def bounded(
+    window: Window, turns: list[PastTurn], shares: Shares, summarized: int
+) -> tuple[Window, list[PastTurn]]:
+    """Drop the turns that the summary covers or the budget cannot hold. The newest stays."""
+    older = turns[:-1]
+    covered = sum(turn.last <= summarized for turn in overflow(turns, shares.kept)[: len(older)])
+    leaving = max(covered, len(overflow(older, shares.total)), len(turns) - _MOST_TURNS)
+    return window.without_first(sum(len(t.stored) for t in turns[:leaving])), turns[leaving:]
+
+
+def load(
+    db: Database, thread: Thread, present: Present, shares: Shares
+) -> tuple[Window, list[PastTurn]]:
+    """Read the live branch backwards until the window is full."""
+    rows: list[tuple[Stored, BaseMessage]] = []
+    for size in _PAGES:
+        page = archive.newest(db, thread, size, up_to=rows[0][0].parent if rows else None)
+        page = [row for row in page if row.seq > thread.window_floor]
+        rows[:0] = [(row, row.message()) for row in page]
+        read = _as_window(rows, thread.head)
+        window, turns = bounded(read, present(read), shares, thread.notes["summarized"])
+        if len(page) < size or window is not read:
+            break
+    return window, turns
+
+
+def _as_window(rows: list[tuple[Stored, BaseMessage]], head: int) -> Window:
+    window = Window(before=rows[0][0].parent if rows else head)
+    for row, message in rows:
+        if row.uid in window.positions:  # LangGraph's state cannot hold one id twice.
+            message.id = f"ck-{row.seq:016x}:{row.public_id}"
+        window.messages.append(message)
+        window.positions[str(message.id)] = row.seq
+    return window
+
+
+class _Entry(NamedTuple):
+    version: tuple[int, ...]
+    window: Window
+    size: int
+    # The messages are shared with the caller of the last turn, who may have changed them since.
+    as_stored: list[dict[str, Any]]
+
+
+class WindowCache:
+    """The windows that this process stored last, so that the next turn need not parse them."""
+
+    def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._mutex = threading.RLock()
+        self._entries: OrderedDict[int, _Entry] = OrderedDict()
+        self._bytes = 0
+
+    def put(self, thread: Thread, budget: int, window: Window) -> None:
+        size = _MESSAGE_OVERHEAD + sum(map(_size, window.messages))
+        as_stored = [vars(message).copy() for message in window.messages]
+        with self._mutex:
+            self._drop(thread.id)
+            self._entries[thread.id] = _Entry(_version(thread, budget), window, size, as_stored)
+            self._bytes += size
+            while self._bytes > _CACHE_BYTES:
+                self._drop(next(iter(self._entries)))
+
+    def get(self, thread: Thread, budget: int) -> Window | None:
+        entry = self._entries.get(thread.id)
+        if entry is None or entry.version != _version(thread, budget):
+            return None
+        unchanged = [vars(message) for message in entry.window.messages] == entry.as_stored
+        return entry.window if unchanged else None
+
+    def clear(self) -> None:
+        with self._mutex:
+            self._entries.clear()
+            self._bytes = 0
+
+    def _drop(self, number: int) -> None:
+        if entry := self._entries.pop(number, None):
+            self._bytes -= entry.size
+
+
+def _size(message: BaseMessage) -> int:
+    content = message.content
+    length = len(content) if isinstance(content, str) else sum(map(len, strings(content)))
+    return _MESSAGE_OVERHEAD + length
+
+
+def _version(thread: Thread, budget: int) -> tuple[int, ...]:
+    return thread.scope, thread.erasures, thread.edits, thread.head, thread.window_floor, budget
