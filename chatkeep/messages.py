@@ -20,6 +20,8 @@ from chatkeep.errors import UsageError
 MAX_ID_LENGTH = 512
 MAX_TEXT_LENGTH = 2_000_000
 MAX_MESSAGE_LENGTH = 32_000_000
+MAX_NESTING = 100
+MAX_TITLE_LENGTH = 200
 
 IMAGE_BLOCKS = frozenset({"image", "image_url"})
 ATTACHMENT_BLOCKS = IMAGE_BLOCKS | {"audio", "input_audio", "video", "file"}
@@ -51,9 +53,14 @@ def user_of(value: object) -> str | None:
     return None if value == "" else checked_user(value)
 
 
+def as_title(text: str) -> str | None:
+    line = " ".join(well_formed(text[:1000]).replace("\0", "").split())
+    return line[:MAX_TITLE_LENGTH] or None
+
+
 def to_messages(value: Any) -> list[BaseMessage]:
     """`as_messages`, checked for what chatkeep can store."""
-    return [within_limits(storable(message)) for message in as_messages(value)]
+    return [storable(within_limits(message)) for message in as_messages(value)]
 
 
 def as_messages(value: Any) -> list[BaseMessage]:
@@ -98,6 +105,8 @@ def well_formed(value: Any) -> Any:
 def within_limits(message: BaseMessage) -> BaseMessage:
     if isinstance(message, RemoveMessage):
         raise UsageError("RemoveMessage is an edit, not a message: pass it to update_state.")
+    if _is_too_deep(vars(message)):
+        raise UsageError(f"A message holds data that is nested over {MAX_NESTING} deep.")
     for size, limit, what in (
         (len(message.text), MAX_TEXT_LENGTH, "of text"),
         (sum(map(len, strings(message.content))), MAX_MESSAGE_LENGTH, "with its attachments"),
@@ -105,6 +114,16 @@ def within_limits(message: BaseMessage) -> BaseMessage:
         if size > limit:
             raise UsageError(f"A message has {size:,} characters {what}; the limit is {limit:,}.")
     return message
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        groups = (v.values() if isinstance(v, dict) else v for v in level)
+        level = [v for group in groups for v in group if isinstance(v, dict | list | tuple)]
+        if not level:
+            return False
+    return True
 
 
 def strings(value: Any) -> Iterator[str]:

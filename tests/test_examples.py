@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from fastapi.testclient import TestClient
+from streamlit.testing.v1 import AppTest
 from typer.main import get_command
 
 import chatkeep
@@ -51,14 +52,53 @@ PRINTS = {
     "07": r".*mango.*\nBe brief. \| Which fruit do I like\?\n",
     "08": r"[1-5]\d\d of 600 tokens.*\n",
     "09": r"(?s)(?!.*voucher).*late.\\n\\nIt was due.*",
+    "10": r"Returns are free for 30 days. 4\n",
 }
 
 
-@pytest.mark.parametrize("file", sorted((ROOT / "examples").glob("0*.py")), ids=lambda f: f.stem)
+@pytest.mark.parametrize(
+    "file", sorted((ROOT / "examples").glob("[0-9]*.py")), ids=lambda f: f.stem
+)
 def test_example(file, capsys, provider):
     runpy.run_path(str(file))
     assert re.fullmatch(PRINTS[file.name[:2]], capsys.readouterr().out)
     assert provider.refusals == []
+
+
+STEP_ONE = """
+import streamlit as st
+from langchain_core.chat_history import InMemoryChatMessageHistory
+from langchain_openai import ChatOpenAI
+import chatkeep
+
+msgs = st.session_state.setdefault("messages", InMemoryChatMessageHistory())
+chat = chatkeep.with_history(ChatOpenAI(), lambda session_id: msgs)
+if st.button("Clear"):
+    msgs.clear()
+if text := st.chat_input():
+    chat.invoke(text, {"configurable": {"session_id": "any"}})
+for message in msgs.messages:
+    st.chat_message(message.type).write(message.text)
+"""
+
+
+@pytest.mark.parametrize(
+    "script", [STEP_ONE, (ROOT / "examples/streamlit_chat.py").read_text()], ids=["one", "two"]
+)
+def test_streamlits_visitors_stay_apart_after_each_step(script, provider, monkeypatch):
+    monkeypatch.setenv("CHATKEEP_DB", "shared.db")
+    first, second = (AppTest.from_string(script, default_timeout=60).run() for _ in range(2))
+
+    def send(visitor, text):
+        assert not visitor.chat_input[0].set_value(text).run().exception
+        return str(provider.bodies[-1])
+
+    send(first, "My card is 4111.")
+    assert "4111" not in send(second, "Which card?")
+    assert "4111" in send(first, "Which card?")
+    assert (len(first.run().chat_message), len(second.run().chat_message)) == (4, 2)
+    first.button[0].click().run()
+    assert "4111" not in send(first, "Which card?")
 
 
 def test_the_web_server_streams_and_keeps_users_apart(postgres, monkeypatch):

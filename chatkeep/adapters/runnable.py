@@ -27,7 +27,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
 
     def __init__(
         self,
-        bound: Runnable[Any, Any],
+        chain: Runnable[Any, Any],
         keys: Keys,
         specs: list[ConfigurableFieldSpec],
         sessions: AppSessions | StoredSessions,
@@ -35,7 +35,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
         name: str | None,
         config: RunnableConfig | None,
     ) -> None:
-        self.bound, self.config, self.history_factory_config = bound, config or {}, specs
+        self.chain, self.config, self.history_factory_config = chain, config or {}, specs
         self.name = name or "RunnableWithMessageHistory"  # Apps filter their events by it.
         self.input_messages_key, self.output_messages_key = keys.input, keys.output
         self.history_messages_key, self.get_session_history = keys.history, sessions.factory
@@ -48,8 +48,19 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
             super().close()
 
     @property
+    def bound(self) -> "ChainWithHistory":
+        """As on the old class: the same, with the history in `configurable["message_history"]`."""
+        specs, sessions = (
+            self.history_factory_config,
+            AppSessions(lambda given: given, ["message_history"]),
+        )
+        return ChainWithHistory(
+            self.chain, self._keys, specs, sessions, self._exchange, self.name, None
+        )
+
+    @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
-        return get_unique_config_specs([*self.bound.config_specs, *self.history_factory_config])
+        return get_unique_config_specs([*self.chain.config_specs, *self.history_factory_config])
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
         messages: Any = Sequence[BaseMessage]
@@ -60,7 +71,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
         return create_model("RunnableWithChatHistoryInput", **fields)
 
     def get_output_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
-        return cast(type[BaseModel], self.bound.get_output_schema(config))
+        return cast(type[BaseModel], self.chain.get_output_schema(config))
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         config = self._with_ids(config, options)
@@ -108,7 +119,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
             exchange.open()
             while True:
                 try:
-                    output = self.bound.invoke(exchange.fed, config, **options)
+                    output = self.chain.invoke(exchange.fed, config, **options)
                 except Exception as error:
                     if not exchange.shrink(error):
                         raise
@@ -124,7 +135,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
             await exchange.aopen()
             while True:
                 try:
-                    output = await self.bound.ainvoke(exchange.fed, config, **options)
+                    output = await self.chain.ainvoke(exchange.fed, config, **options)
                 except Exception as error:
                     if not exchange.shrink(error):
                         raise
@@ -140,7 +151,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
         with closing(exchange):
             exchange.open()
             while True:
-                chunks = self.bound.stream(exchange.fed, output.listening(config), **options)
+                chunks = self.chain.stream(exchange.fed, output.listening(config), **options)
                 try:
                     for chunk in chunks:
                         yield output.add(chunk)
@@ -164,7 +175,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
         async with aclosing(exchange):
             await exchange.aopen()
             while True:
-                chunks = self.bound.astream(exchange.fed, output.listening(config), **options)
+                chunks = self.chain.astream(exchange.fed, output.listening(config), **options)
                 try:
                     async for chunk in chunks:
                         yield output.add(chunk)
@@ -183,7 +194,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
 
     def _begin(self, value: Any, config: RunnableConfig) -> tuple[Exchange, RunnableConfig]:
         history = self._sessions.history(config["configurable"])
-        exchange = self._exchange(history, ChainCall(self.bound, self._keys, value))
+        exchange = self._exchange(history, ChainCall(self.chain, self._keys, value))
         return exchange, config | {"configurable": config["configurable"] | exchange.configurable}
 
     def _with_ids(self, config: RunnableConfig | None, options: dict[str, Any]) -> RunnableConfig:

@@ -57,7 +57,9 @@ class Keys:
         if _is_structured(reply) or (self.output and isinstance(value, Mapping)):
             return _as_json(reply)
         raise UsageError(
-            f"The chain returned a {type(reply).__name__}, which cannot be stored as a reply. "
+            # Apps may match the old class's words.
+            f"Expected str, BaseMessage, list[BaseMessage], or tuple[BaseMessage]. "
+            f"Got {reply!r:.60}. "
             "Return text, messages or structured output, or a dict with output_messages_key."
         )
 

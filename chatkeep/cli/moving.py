@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
@@ -20,7 +20,9 @@ class Format(StrEnum):
 
 
 def import_(
-    source: Annotated[str, typer.Argument(help="A file, a folder, or a SQL or Redis URL.")],
+    source: Annotated[
+        str, typer.Argument(help="A file, a folder, a zip archive, or a SQL or Redis URL.")
+    ],
     db: Db = None,
     user: User = None,
     prefix: Annotated[str, Option(help="Put this before every thread id.")] = "",
@@ -35,7 +37,13 @@ def import_(
     order_column: Annotated[
         str | None, Option(help="The column that orders it. [default: its primary key]")
     ] = None,
-    key_prefix: Annotated[str, Option(help="What the Redis keys start with.")] = "message_store:",
+    key_prefix: Annotated[str | None, Option(help="What the Redis keys start with.")] = None,
+    state_key: Annotated[
+        str | None, Option(help="The key of a LangGraph state's messages.")
+    ] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy"] | None, Option(help="How to read 01/02/2025.")
+    ] = None,
     model: Model = None,
     base_url: BaseUrl = None,
     budget: Budget = None,
@@ -68,6 +76,8 @@ def import_(
             message_column=message_column,
             order_column=order_column,
             key_prefix=key_prefix,
+            state_key=state_key,
+            date_order=date_order,
             on_progress=lambda stage, number: show(f"{count(number, 'message')} {stage}"),
             on_thread=imported.append if summarize else lambda thread_id: None,
         )

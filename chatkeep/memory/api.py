@@ -58,6 +58,7 @@ class ThreadInfo:
     messages: int
     updated_at: str | None
     paused: bool
+    title: str | None = None
 
 
 class Memory:
@@ -171,7 +172,8 @@ class Memory:
         else:
             found = threads.of_user(self.db, user)
         return [
-            ThreadInfo(t.name, t.user_id, t.length, t.updated_at, bool(t.paused)) for t in found
+            ThreadInfo(t.name, t.user_id, t.length, t.updated_at, bool(t.paused), t.title)
+            for t in found
         ]
 
     def append(self, thread_id: str, messages: Any, user_id: str | None = None) -> None:

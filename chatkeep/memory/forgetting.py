@@ -138,7 +138,8 @@ class Eraser:
         read = notes["summarized"] + bool(notes["offset"])
         stale = holds(notes["summary"]) or any(row.parent < read for row in doomed)
         facts = self._delete_facts_containing(thread, holds, {row.address for row in doomed})
-        if not (doomed or stale or facts or self._checkpoints_hold(thread, holds)):
+        titled = holds(thread.title)
+        if not (doomed or stale or facts or titled or self._checkpoints_hold(thread, holds)):
             return
         gone = [row for row in doomed if row.live]
         self._count(thread, len(gone), gone, stale and bool(notes["summary"]))
@@ -146,6 +147,8 @@ class Eraser:
         if self.dry_run:
             return
         self._keep_fingerprints(thread, doomed)
+        if titled:
+            threads.set_title(self.db, thread, None)
         parents = {row.seq: row.parent for row in doomed}
         for seq in parents:  # Oldest first, so each parent is final by the time it is needed.
             parents[seq] = parents.get(parents[seq], parents[seq])

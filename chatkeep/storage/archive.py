@@ -141,6 +141,10 @@ def add(
     return [Stored(*row) for row in columns]
 
 
+def set_time(db: Database, row: Stored, time: str) -> None:
+    db.rows("UPDATE chatkeep_messages SET created_at = ? WHERE address = ?", time, row.address)
+
+
 def copy(db: Database, source: Thread, name: str) -> None:
     """Duplicate a thread under a new name, with every branch, its index and its facts."""
     target = threads.for_user(db, name, source.user_id)
@@ -166,3 +170,4 @@ def copy(db: Database, source: Thread, name: str) -> None:
     copied = replace(source, name=name, id=target.id, scope=target.scope, revision=0)
     copied.rewrite_notes(source.notes)
     threads.save(db, copied)
+    threads.set_title(db, copied, source.title)

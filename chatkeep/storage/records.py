@@ -62,6 +62,7 @@ class Thread:
     facts_due: int = 0  # and the seq that extraction should reach, or 0 once it has.
     notes: Notes = field(default_factory=blank_notes)
     updated_at: str | None = None
+    title: str | None = None
     # From the scope:
     user_id: str | None = None
     erasures: int = 0

@@ -85,6 +85,7 @@ _SECOND = (
     "ALTER TABLE chatkeep_threads ADD COLUMN window_floor BIGINT NOT NULL DEFAULT 0",
     "ALTER TABLE chatkeep_threads ADD COLUMN summary_due BIGINT NOT NULL DEFAULT 0",
     "ALTER TABLE chatkeep_threads ADD COLUMN facts_due BIGINT NOT NULL DEFAULT 0",
+    "ALTER TABLE chatkeep_threads ADD COLUMN title TEXT",
     # `origins.py` says what a fingerprint is.
     """CREATE TABLE chatkeep_fingerprints (
         digest TEXT NOT NULL,

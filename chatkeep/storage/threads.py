@@ -23,7 +23,17 @@ _WRITTEN = (
     "window_floor",
     "updated_at",
 )
-_COLUMNS = ("name", "id", "scope", "revision", *_WRITTEN, "notes", "summary_due", "facts_due")
+_COLUMNS = (
+    "name",
+    "id",
+    "scope",
+    "revision",
+    *_WRITTEN,
+    "notes",
+    "summary_due",
+    "facts_due",
+    "title",
+)
 _SCOPE_COLUMNS = ("user_id", "erasures")
 _SELECT = (
     f"SELECT t.{', t.'.join(_COLUMNS)}, s.{', s.'.join(_SCOPE_COLUMNS)} "
@@ -138,6 +148,11 @@ def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) 
     if not saved:
         _refuse(thread, "Another writer changed it")
     thread.revision += 1
+
+
+def set_title(db: Database, thread: Thread, title: str | None) -> None:
+    thread.title = title
+    db.rows("UPDATE chatkeep_threads SET title = ? WHERE id = ?", title, thread.id)
 
 
 def mark_due(db: Database, thread: Thread, summary: int = 0, facts: int = 0) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 from pydantic import ValidationError
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from chatkeep.errors import ThreadBusyError, UsageError
 from chatkeep.memory import appending
 from chatkeep.memory.api import Memory
-from chatkeep.messages import checked_user, strings
+from chatkeep.messages import as_title, checked_user, strings, well_formed
 from chatkeep.storage import archive, origins, threads
 from chatkeep.storage.database import Location
 from chatkeep.storage.records import Thread
@@ -21,10 +21,12 @@ from chatkeep.transfer import portable, sources
 from chatkeep.transfer.decoding import decode
 from chatkeep.transfer.sources.options import SourceOptions
 from chatkeep.transfer.spool import Spool, Spooled
+from chatkeep.transfer.times import DateOrder, read_time
 
 _BATCH_MESSAGES = 5000
 _BATCH_CHARACTERS = 8_000_000
 _LISTED_PROBLEMS = 1000
+_UNREAD_TIME = "original_time"
 _ELSEWHERE = "Use --prefix to import it under another id."
 
 
@@ -60,13 +62,22 @@ def import_history(
     session_column: str = "session_id",
     message_column: str = "message",
     order_column: str | None = None,
-    key_prefix: str = "message_store:",
+    key_prefix: str | None = None,
+    state_key: str | None = None,
+    date_order: DateOrder | None = None,
     on_progress: Callable[[str, int], None] = lambda stage, count: None,
     on_thread: Callable[[str], None] = lambda thread_id: None,
 ) -> ImportReport:
     """Import a file, a folder, a SQLAlchemy URL or a Redis URL. See docs/migration.md."""
     options = SourceOptions(
-        encoding, table, session_column, message_column, order_column, key_prefix
+        encoding,
+        table,
+        session_column,
+        message_column,
+        order_column,
+        key_prefix,
+        state_key,
+        date_order,
     )
     report, user = ImportReport(), checked_user(user_id)
     read = 0
@@ -82,7 +93,7 @@ def import_history(
         closing(Spool(report.refuse, tick)) as spool,
     ):
         sources.read(os.fspath(source), spool, options, memory.db)
-        writer = _Writer(memory, spool, report, dry_run, on_progress)
+        writer = _Writer(memory, spool, report, dry_run, date_order, on_progress)
         for history in spool.histories():
             name = prefix + history.name
             try:
@@ -105,7 +116,9 @@ class _Writer:
     spool: Spool
     report: ImportReport
     dry_run: bool
+    date_order: DateOrder | None
     on_progress: Callable[[str, int], None]
+    _unclear_times: list[Problem] = field(default_factory=list)  # Those of the current history.
 
     def write(self, history: Spooled, thread: Thread) -> bool:
         """Add what the thread lacks. One of the two must be the start of the other."""
@@ -120,6 +133,13 @@ class _Writer:
             if (row.fields["type"], row.fields["content"]) != (message.type, message.content):
                 raise UsageError(f"Thread {thread.name!r} exists with other content. {_ELSEWHERE}")
             same += 1
+            time = message.response_metadata.get("created_at")
+            if (
+                time
+                and _UNREAD_TIME in row.fields.get("response_metadata", ())
+                and not self.dry_run
+            ):
+                archive.set_time(db, row, time)
         report.already_there += same
         batch = _batch(messages)
         if not batch and report.refused > refused and not same:
@@ -133,6 +153,14 @@ class _Writer:
             report.imported += len(batch)
             self.on_progress("imported", report.imported)
             batch = following
+        title = history.extras.get("title")
+        if isinstance(title, str) and not (thread.title or self.dry_run):
+            threads.set_title(db, thread, as_title(title))
+        if unclear := self._unclear_times:
+            where, cause = unclear[0]
+            report.refuse(
+                where, f"{cause} {len(unclear):,} of its messages are dated today instead."
+            )
         return True
 
     def _was_forgotten(self, history: Spooled, thread: Thread) -> bool:
@@ -143,12 +171,23 @@ class _Writer:
         return here or bool(there)
 
     def _messages(self, history: Spooled) -> Iterator[BaseMessage]:
-        for place, text in self.spool.records(history):
+        self._unclear_times = []
+        for place, text, default_time in self.spool.records(history):
             try:
-                yield decode(text)
+                message, time = decode(text)
+                yield self._dated(message, time or default_time, f"{history.origin}, {place}")
             except ValueError as error:
                 cause = str(error).partition("\n")[0].rstrip(".")
                 self.report.refuse(f"{history.origin}, {place}", f"Skipped: {cause:.200}.")
+
+    def _dated(self, message: BaseMessage, time: Any, where: str) -> BaseMessage:
+        try:
+            if time:
+                message.response_metadata["created_at"] = read_time(time, self.date_order)
+        except ValueError as error:
+            message.response_metadata[_UNREAD_TIME] = well_formed(str(time))
+            self._unclear_times.append(Problem(where, f"Its time {time!r:.60} {error}."))
+        return message
 
     def _store(
         self, thread: Thread, batch: list[BaseMessage], extras: portable.Extras | None

@@ -52,6 +52,7 @@ def header(db: Database, thread: Thread) -> dict[str, Any]:
     return {
         "thread_id": thread.name,
         "user_id": thread.user_id,
+        "title": thread.title,
         "chatkeep": Extras.model_validate(extras).model_dump(),
     }
 

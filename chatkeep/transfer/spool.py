@@ -8,7 +8,6 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 from chatkeep.errors import StorageError
@@ -35,7 +34,7 @@ class Spool:
         self._db = sqlite3.connect("")  # SQLite deletes it on closing.
         self._db.executescript(
             """CREATE TABLE histories (name, origin, extras, store, UNIQUE (store, name));
-            CREATE TABLE records (history, place, body);"""
+            CREATE TABLE records (history, place, body, time);"""
         )
 
     @contextmanager
@@ -62,26 +61,30 @@ class Spool:
                 *(
                     json.dumps(name),
                     json.dumps(self._origin),
-                    json.dumps(extras, default=_as_json) if extras else None,
+                    json.dumps(extras, default=str) if extras else None,
                     self._store,
                 ),
             ).fetchone()
             self._last = (name, number)
         return self._last[1]
 
-    def add(self, name: str, place: str, record: Any) -> None:
-        """`record` is JSON text, or what JSON text was parsed into."""
-        text = record if isinstance(record, str) else json.dumps(record, default=_as_json)
+    def add(self, name: str, place: str, record: Any, time: Any = None) -> None:
+        """`record` is JSON text, or what that was parsed into. `time` is for one that has none."""
+        text = record if isinstance(record, str) else json.dumps(record, default=str)
         body = text.encode(errors="surrogatepass")
-        self._write("INSERT INTO records VALUES (?, ?, ?)", self.history(name), place, body)
+        dated = None if time is None else json.dumps(time, default=str)
+        self._write(
+            "INSERT INTO records VALUES (?, ?, ?, ?)", self.history(name), place, body, dated
+        )
         self._tick()
 
-    def add_bytes(self, name: str, place: str, record: bytes, encoding: str | None) -> None:
+    def decoded(self, place: str, record: bytes, encoding: str | None) -> str | None:
         try:
-            self.add(name, place, record.decode(encoding or "utf-8-sig"))
+            return record.decode(encoding or "utf-8-sig")
         except UnicodeDecodeError:
             cause = "Skipped: it is not UTF-8. Name its code page with --encoding."
             self.refuse(f"{self._origin}, {place}", cause)
+            return None
 
     def histories(self) -> Iterator[Spooled]:
         self._write("CREATE INDEX by_history ON records (history)")
@@ -89,10 +92,10 @@ class Spool:
         for number, *texts in self._db.execute(sql):
             yield Spooled(number, *(json.loads(text or "{}") for text in texts))
 
-    def records(self, history: Spooled) -> Iterator[tuple[str, str]]:
-        sql = "SELECT place, body FROM records WHERE history = ? ORDER BY rowid"
-        for place, body in self._db.execute(sql, [history.number]):
-            yield place, body.decode(errors="surrogatepass")
+    def records(self, history: Spooled) -> Iterator[tuple[str, str, Any]]:
+        sql = "SELECT place, body, time FROM records WHERE history = ? ORDER BY rowid"
+        for place, body, time in self._db.execute(sql, [history.number]):
+            yield place, body.decode(errors="surrogatepass"), time and json.loads(time)
 
     def _write(self, sql: str, *parameters: Any) -> sqlite3.Cursor:
         try:
@@ -104,7 +107,3 @@ class Spool:
 
     def close(self) -> None:
         self._db.close()
-
-
-def _as_json(value: Any) -> float | str:
-    return float(value) if isinstance(value, Decimal) else str(value)

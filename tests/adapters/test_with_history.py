@@ -1,4 +1,4 @@
-"""The drop-in, run beside the real `RunnableWithMessageHistory`."""
+"""`with_history(db=...)`, run beside the real `RunnableWithMessageHistory`."""
 
 import asyncio
 import re
@@ -340,3 +340,37 @@ async def test_an_async_only_old_store_is_read_on_the_callers_loop(wrap, model):
     chain = wrap(model, import_from=lambda session_id: AsyncOnly())
     await chain.ainvoke("new", S)
     assert str(chain.get_session_history("s")) == "Human: True\nHuman: new\nAI: Noted."
+
+
+def test_the_old_factory_runs_its_checks_on_every_turn(wrap, model):
+    allowed = {"s"}
+
+    def factory(session_id):
+        if session_id not in allowed:
+            raise PermissionError
+        return [HumanMessage("old")]
+
+    chain = wrap(model, import_from=factory)
+    chain.invoke("a", S)
+    allowed.clear()
+    for attempt in (lambda: chain.invoke("b", S), lambda: chain.get_session_history("s")):
+        with pytest.raises(PermissionError):
+            attempt()
+    assert texts(chain.memory.history("s")) == ["old", "a", "Noted."]
+
+
+class OwnList:
+    def __init__(self):
+        self.messages, self.limit = [], 4
+
+
+@pytest.mark.parametrize("kind", [InMemoryChatMessageHistory, OwnList])
+def test_a_history_that_lives_only_in_this_process_is_refused(wrap, model, kind):
+    chain = wrap(model, import_from=lambda session_id: kind())
+    with pytest.raises(
+        UsageError, match=r"with_history\(chain, get_s.*id of their own.*chat_history"
+    ):
+        chain.invoke("hi", S)
+    with pytest.raises(UsageError, match="only in this process"):
+        chain.memory.chat_history("any", import_from=kind())
+    assert model.calls == []

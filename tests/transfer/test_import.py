@@ -113,7 +113,7 @@ def lines(*values):
         ("x.jsonl", lines({"id": "t", "messages": PAIR})),
         ("x.json", lines([{"conversation_id": "t", "messages": PAIR}])),
         ("x.json", lines({"t": PAIR})),
-        ("t.json", lines([{**PAIR[0], "role": "User"}, {**PAIR[1], "role": "model"}])),
+        ("t.json", lines([{**PAIR[0], "role": "Ｕser:"}, {**PAIR[1], "role": "model"}])),
         ("t.json", lines([HumanMessage("我叫小明").to_json(), AIMessage("Hi").model_dump()])),
     ],
     ids=range(11),

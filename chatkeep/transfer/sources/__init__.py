@@ -16,7 +16,7 @@ def read(source: str, spool: Spool, options: SourceOptions, target: Database) ->
             redis.read(source, spool, options)
         return None
     if is_url and not scheme.startswith("sqlite"):
-        return sql.read_server(source, spool, options)
+        return sql.read_server(source, spool, options, without_password(source) == target.name)
     path = Path(rest[1:].partition("?")[0] if is_url else source).expanduser()
     if not source or not path.exists():
         raise UsageError(f"There is no file or folder {str(path)!r} to import.")
