@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: chat test lint studio bench
+.PHONY: chat test lint lowest studio bench
 
 chat: .venv/chat
 	@$(BIN)/chatkeep chat $(ARGS)
@@ -14,6 +14,12 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lowest: .venv/dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct \
+		--only-binary :all: --no-binary chatkeep --editable ".[postgres]"
+	.venv/lowest/bin/python -m tests.smoke
 
 studio: .venv/dev
 	@$(BIN)/chatkeep studio $(ARGS)

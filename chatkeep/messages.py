@@ -23,8 +23,13 @@ MAX_MESSAGE_LENGTH = 32_000_000
 MAX_NESTING = 100
 MAX_TITLE_LENGTH = 200
 
-IMAGE_BLOCKS = frozenset({"image", "image_url"})
-ATTACHMENT_BLOCKS = IMAGE_BLOCKS | {"audio", "input_audio", "video", "file"}
+IMAGE_BLOCKS = frozenset({"image", "image_url", "input_image"})
+ATTACHMENT_BLOCKS = IMAGE_BLOCKS | set(
+    """
+    audio input_audio audio_url video video_url media file input_file document text-plain
+    search_result
+    """.split()
+)
 
 _OUR_ID = re.compile(r"ck-[0-9a-f]{16}(?::(?P<given>.*))?", re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -178,6 +183,11 @@ def speaker(fields: Mapping[str, Any]) -> str:
     )
 
 
+def blocks_of(message: BaseMessage) -> list[dict[str, Any]]:
+    content = [message.content] if isinstance(message.content, str) else message.content
+    return [{"type": "text", "text": b} if isinstance(b, str) else b for b in content if b]
+
+
 def attachments(message: BaseMessage) -> list[dict[str, Any]]:
     if isinstance(message.content, str):
         return []
@@ -196,6 +206,8 @@ def _block_text(block: Any) -> str:
     if isinstance(block, str):
         return block
     kind = str(block.get("type"))
+    if kind == "text-plain" and block.get("text"):
+        return str(block["text"])
     if kind in ATTACHMENT_BLOCKS:
         return "[image]" if kind in IMAGE_BLOCKS else f"[{kind}]"
     return str(block.get("text") or "") if "text" in kind else ""

@@ -10,15 +10,20 @@ from tests.support import servers
 from tests.support.fakes import Fake
 from tests.support.provider import Provider
 
+OURS_AND_VENDORS = """
+    CHATKEEP OPENAI DEEPSEEK DASHSCOPE ANTHROPIC GOOGLE GEMINI AWS AZURE OLLAMA LANGSMITH LANGCHAIN
+""".split()
+
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     """No test reads the developer's keys or conversations, or calls a tracing service."""
     for name in list(os.environ):
-        if name.startswith(
-            ("CHATKEEP_", "OPENAI_", "DEEPSEEK_", "DASHSCOPE_", "LANGSMITH_", "LANGCHAIN_")
-        ):
+        if name.partition("_")[0] in OURS_AND_VENDORS:
             monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.setenv("LANGGRAPH_CLI_NO_ANALYTICS", "1")

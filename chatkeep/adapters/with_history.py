@@ -22,8 +22,9 @@ from chatkeep.memory.api import Memory
 from chatkeep.memory.settings import as_filter, check_whole_number
 from chatkeep.memory.turn import Turn
 from chatkeep.models.gauge import Gauge
-from chatkeep.models.model import Chat, open_memory_model
+from chatkeep.models.opening import open_memory_model
 from chatkeep.models.tokens import CounterSpec, make_counter
+from chatkeep.models.wrappers import Chat
 from chatkeep.request.window import MessageFilter
 from chatkeep.storage.database import Location
 

@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command
 
 from chatkeep.errors import UsageError
-from chatkeep.messages import checked_id, readable, to_messages, user_of
+from chatkeep.messages import blocks_of, checked_id, readable, to_messages, user_of
 
 _EXAMPLE = 'graph.invoke("hi", thread_id="t1")'
 _IDS = ("thread_id", "session_id", "user_id")
@@ -72,6 +72,7 @@ def new_messages(value: Any) -> list[BaseMessage] | None:
             )
         value = value["messages"]
     messages = to_messages(value)
-    if not any(readable(message.content).strip() for message in messages):
+    blocks = (block for message in messages for block in blocks_of(message))
+    if not any(block.get("type") != "text" or readable([block]).strip() for block in blocks):
         raise UsageError(f"The input is empty. Call {_EXAMPLE}.")
     return messages

@@ -18,9 +18,11 @@ from chatkeep.errors import UsageError
 from chatkeep.graph.compiled import ChatGraph
 from chatkeep.memory.api import LOCK_TIMEOUT, Memory
 from chatkeep.memory.settings import SUMMARY_WORDS, Settings, check_whole_number
-from chatkeep.models.model import Chat, Model, open_memory_model, open_model
+from chatkeep.models.model import Model
+from chatkeep.models.opening import open_memory_model, open_model
 from chatkeep.models.providers import prefix_of
 from chatkeep.models.tokens import CounterSpec
+from chatkeep.models.wrappers import Chat, bound_arguments, with_tools
 from chatkeep.nodes.context import GraphSettings, RequestFields
 from chatkeep.request.prompt import Prompt, tool_schemas
 from chatkeep.request.shares import default_budget
@@ -43,7 +45,7 @@ def create_graph(
     token_counter: CounterSpec | None = None,
     request_fields: RequestFields | None = None,
     message_filter: MessageFilter | Runnable[Any, Any] | None = None,
-    tools: Sequence[BaseTool | Callable[..., Any]] = (),
+    tools: Sequence[BaseTool | Callable[..., Any] | dict[str, Any]] = (),
     embeddings: Embeddings | None = None,
     summary_instructions: str | None = None,
     summary_words: int = SUMMARY_WORDS,
@@ -76,17 +78,19 @@ def create_graph(
             budget=default_budget(main.window) if budget is None else budget,
             memory_model=_memory_model(memory_model, model, main, base_url, api_key),
             recall_budget=main.provider.recall_budget if recall_budget is None else recall_budget,
-            sees_images=main.profile.get("image_inputs") is not False,
+            provider=main.provider,
         )
         memory.budgeted = True
-        node = ToolNode(tools) if tools else None
-        bound = list(node.tools_by_name.values()) if node else []
+        node = ToolNode(own) if (own := [t for t in tools if not isinstance(t, dict)]) else None
+        of_the_provider = [tool for tool in tools if isinstance(tool, dict)]
+        bound = [*(node.tools_by_name.values() if node else ()), *of_the_provider]
+        chat = with_tools(main.chat, bound) if bound else main.chat
         settings = GraphSettings(
             model=main,
-            chat=_with_tools(main.chat, bound),
+            chat=chat,
             prompt=prompt,
             tools=node,
-            tool_schemas=tool_schemas(bound),
+            tool_schemas=tool_schemas(bound_arguments(chat).get("tools") or bound),
             max_tool_steps=max_tool_steps,
             request_fields=request_fields,
             keep_checkpoints=keep_checkpoints,
@@ -122,16 +126,10 @@ def _memory_model(
         return replace(main)
     # The endpoint and its key are shared only with a model of the same provider.
     both_text = isinstance(spec, str) and isinstance(main_spec, str)
-    if both_text and prefix_of(str(spec)) == prefix_of(str(main_spec)):
+    prefix = prefix_of(str(spec))
+    if both_text and prefix == prefix_of(str(main_spec)) and (prefix or base_url):
         return open_memory_model(spec, base_url, key)
     return open_memory_model(spec)
-
-
-def _with_tools(chat: Chat, tools: list[BaseTool]) -> Chat:
-    try:
-        return chat.bind_tools(tools) if tools else chat  # type: ignore[attr-defined]
-    except (AttributeError, NotImplementedError):
-        raise UsageError(f"{type(chat).__name__} cannot call tools.") from None
 
 
 def _check_room(graph: GraphSettings, memory: Settings) -> None:

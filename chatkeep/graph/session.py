@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, get_checkpoint_metadata
 from langgraph.graph import add_messages
@@ -18,9 +18,11 @@ from chatkeep.graph.calls import Call, configured
 from chatkeep.memory import appending
 from chatkeep.memory.api import Memory
 from chatkeep.memory.forgetting import Eraser
+from chatkeep.memory.tool_loop import ToolLoop
 from chatkeep.memory.turn import TURN_KEY, refuse_empty_id
 from chatkeep.nodes.context import RUN_KEY, GraphSettings, Run
 from chatkeep.nodes.state import State
+from chatkeep.request.repair import tool_calls
 from chatkeep.storage import origins, threads
 from chatkeep.storage.records import Thread
 
@@ -111,6 +113,8 @@ class Session:
             values.update(messages=list(turn.window.messages), fields=None)
             base.metadata.pop("run_id", None)  # LangGraph ignores input to a run that it has seen.
         self.mid_turn = contents.has_unfinished_turn(values)
+        if start == thread.paused and (sent := threads.paused_request(draft.db, thread)):
+            turn.loop = ToolLoop.loads(sent)
         return base
 
     def _resume(self, command: Any) -> Any:
@@ -128,7 +132,10 @@ class Session:
         if messages and (values.get("fields") is not None or not self.settings.request_fields):
             frame = self.run.frame(cast(State, values | {"messages": messages}))
             values["recalled"] = self.turn.recall(messages, frame)
-            values["request"] = self.turn.fit(messages, frame, values["recalled"])
+            # A call that awaits its result is not part of any request yet.
+            waiting = isinstance(last := messages[-1], AIMessage) and tool_calls(last)
+            sent = messages[:-1] if waiting else messages
+            values["request"] = self.turn.fit(sent, frame, values["recalled"])
         return command
 
     def end(self, has_next_node: Callable[[], bool]) -> None:
@@ -139,6 +146,8 @@ class Session:
         state = draft.last.checkpoint["channel_values"] if draft.last else None
         if state is not None:
             self.run.adopt_summary(state)
+            if state.get("messages", [])[: len(turn.window.messages)] != turn.window.messages:
+                turn.loop = None  # Its request holds what has been edited.
         if state is None or has_next_node():
             turn.store_pause(draft.pause)
         elif not self._new_turn:

@@ -20,7 +20,7 @@ from langgraph.constants import TAG_NOSTREAM
 from chatkeep.errors import UsageError
 from chatkeep.graph.node import Abandoned
 from chatkeep.memory.turn import GRACE_SECONDS
-from chatkeep.models.failures import stop_reason
+from chatkeep.models.replies import finish_reasons
 from chatkeep.nodes.context import Run
 
 logger = logging.getLogger(__name__)
@@ -168,7 +168,7 @@ def _ends_reply(token: AIMessage) -> bool:
     if token.tool_calls:
         return False
     whole = not isinstance(token, AIMessageChunk)
-    return whole or vars(token)["chunk_position"] == "last" or stop_reason(token) is not None
+    return whole or vars(token)["chunk_position"] == "last" or bool(finish_reasons(token))
 
 
 def _is_pause(chunk: Any) -> bool:

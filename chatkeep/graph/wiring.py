@@ -40,7 +40,7 @@ def wire() -> StateGraph[Any, Any, Any, Any]:
     graph.add_edge("recall", "trim")
     graph.add_edge("trim", "respond")
     graph.add_conditional_edges("respond", Router(after_reply), ["tools", "commit"])
-    graph.add_edge("tools", "respond")
+    graph.add_conditional_edges("tools", Router(after_tools), ["respond", "commit"])
     graph.add_conditional_edges("commit", Router(upkeep_due), ["extract", "summarize", END])
     graph.add_edge("extract", END)
     graph.add_edge("summarize", END)
@@ -55,6 +55,10 @@ def after_reply(state: State, config: RunnableConfig) -> Literal["tools", "commi
     reply = state["messages"][-1] if state["messages"] else None
     wants_tools = isinstance(reply, AIMessage) and tool_calls(reply)
     return "tools" if wants_tools and run_of(config).settings.tools else "commit"
+
+
+def after_tools(state: State, config: RunnableConfig) -> Literal["respond", "commit"]:
+    return "commit" if run_of(config).replied else "respond"
 
 
 def upkeep_due(state: State, config: RunnableConfig) -> list[Literal["extract", "summarize"]]:

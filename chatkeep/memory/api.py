@@ -28,9 +28,10 @@ from chatkeep.memory.upkeep import Job, Upkeep
 from chatkeep.memory.windows import WindowCache
 from chatkeep.messages import checked_id, checked_user, to_messages
 from chatkeep.models.gauge import Gauge
-from chatkeep.models.model import Chat, open_memory_model
+from chatkeep.models.opening import open_memory_model
 from chatkeep.models.providers import DEFAULT_RECALL
 from chatkeep.models.tokens import CounterSpec, make_counter
+from chatkeep.models.wrappers import Chat
 from chatkeep.request.shares import DEFAULT_BUDGET
 from chatkeep.request.window import MessageFilter
 from chatkeep.search import ranking

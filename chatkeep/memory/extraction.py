@@ -13,7 +13,8 @@ from chatkeep.errors import RefusedError
 from chatkeep.memory import facts
 from chatkeep.memory.facts import Finding, topic_of
 from chatkeep.memory.settings import Settings
-from chatkeep.models.model import Model, UnusableAnswerError
+from chatkeep.models.gauge import ThreadGauge
+from chatkeep.models.model import UnusableAnswerError
 from chatkeep.models.structured import json_object
 from chatkeep.request.quoting import fact_line
 from chatkeep.search.terms import comparable, terms
@@ -72,9 +73,9 @@ def extract_next(db: Database, settings: Settings, scope: int, config: RunnableC
     found: list[Finding] = []
     if statements:
         known = facts.current(db, branch)
-        request, count = _request(model, settings.budget, statements, known)
+        request, count = _request(model.gauge.of(thread.name), settings.budget, statements, known)
         try:
-            answer = model.complete(request, config, cap=1000, schema=_SCHEMA)
+            answer = model.complete(request, config, thread.name, cap=1000, schema=_SCHEMA)
             found += _checked(answer, statements[:count], known)
         except (RefusedError, UnusableAnswerError) as error:  # Trying again would not help.
             logger.warning("Extraction failed: %s: %s", type(error).__name__, error)
@@ -88,10 +89,10 @@ def extract_next(db: Database, settings: Settings, scope: int, config: RunnableC
 
 
 def _request(
-    model: Model, budget: int, statements: Sequence[Statement], known: Sequence[Fact]
+    gauge: ThreadGauge, budget: int, statements: Sequence[Statement], known: Sequence[Fact]
 ) -> tuple[list[BaseMessage], int]:
     """A request with as many statements as fit, and how many that is."""
-    counter, room = model.gauge.counter, model.gauge.within(budget)
+    counter, room = gauge.counter, gauge.within(budget)
     listed = counter.clip("\n".join(map(fact_line, known)), room // 10, keep_end=True)
     instructions = SystemMessage(_INSTRUCTIONS + (listed and _KNOWN + listed))
     opening = [instructions, *(_EXAMPLES if counter.messages(_EXAMPLES) < room / 6 else ())]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from chatkeep.messages import given_id
 from chatkeep.search.terms import comparable, terms
+from chatkeep.storage import threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import THREAD_SPAN, Branch, Fact, Stored, Thread
 
@@ -108,5 +109,6 @@ def of_thread(db: Database, thread: Thread) -> list[tuple[str, str, str, int, fl
 
 def delete(db: Database, scope: int, key: str) -> bool:
     """Delete a fact with its earlier values."""
+    threads.drop_paused_requests(db, scope)
     sql = "DELETE FROM chatkeep_facts WHERE scope = ? AND topic = ? RETURNING id"
     return bool(db.rows(sql, scope, topic_of(key)))

@@ -38,10 +38,10 @@ class Fallbacks:
         budget = refused.report["budget"]
         if isinstance(error, TooLongError):
             self._shrinks += 1
-            smaller = self.turn.settings.gauge.after_refusal(refused.tokens, error.window)
+            smaller = self.turn.gauge.after_refusal(refused.tokens, error.window)
             self._rebuild(smaller if self._shrinks <= _SHRINKS else 0)
             return self.request.tokens < refused.tokens
-        if isinstance(error, RejectedError) and self._hide_attachments():
+        if isinstance(error, RejectedError) and (self._unsign(error) or self._hide_attachments()):
             self._rebuild(budget)
             return True
         if not isinstance(error, RequestRefusedError):
@@ -60,14 +60,22 @@ class Fallbacks:
 
     def succeeded(self) -> None:
         if self._shrinks and self.request.history_tokens:
-            self.turn.settings.gauge.lower(self.request.report["budget"])
+            self.turn.gauge.lower(self.request.report["budget"])
         if self.turn.history_refused:
             logger.warning("The provider refused this thread's history, so it was left out.")
 
     def _rebuild(self, budget: int) -> None:
+        self.turn.loop = None
         self.request = self.turn.fit(
             self.conversation, self.frame, self.recalled, budget, self._with_summary
         )
+
+    def _unsign(self, error: ModelError) -> bool:
+        """Signed thinking is void once the request has had to be built anew."""
+        if "signature" not in str(error) or not self.turn.keeps_signatures:
+            return False
+        self.turn.keeps_signatures = False
+        return True
 
     def _hide_attachments(self) -> bool:
         """Providers word "no images" in too many ways to match, so any rejection counts as one."""

@@ -212,6 +212,7 @@ class Eraser:
         )
 
     def _tidy_scope(self, scope: int) -> None:
+        threads.drop_paused_requests(self.db, scope)
         remaining = threads.select(self.db, "WHERE t.scope = ?", scope)
         if not remaining:
             self.db.rows("DELETE FROM chatkeep_scopes WHERE id = ?", scope)

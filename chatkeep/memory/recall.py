@@ -49,7 +49,9 @@ def _surely_shown(
 ) -> range | None:
     """The addresses that the request will hold anyway. None if there is nothing else to find."""
     thread, shares, counter = turn.thread, turn.shares, turn.counter
-    room = shares.total - shares.recall - shares.facts - (frame.chain_tokens or 0)
+    room = (
+        shares.total - shares.tool_loop - shares.recall - shares.facts - (frame.chain_tokens or 0)
+    )
     room -= counter.messages([*frame.before, *current]) + counter.text(frame.tools)
     room -= min(counter.text(turn.notes["summary"]), shares.summary)
     sure = turn.presenter.newest_that_fit(past, room)

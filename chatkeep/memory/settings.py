@@ -12,7 +12,7 @@ from chatkeep.errors import UsageError
 from chatkeep.models.gauge import Gauge
 from chatkeep.models.model import Model
 from chatkeep.models.priority import ReplyPriority, priority_at
-from chatkeep.models.providers import DEFAULT_RECALL
+from chatkeep.models.providers import DEFAULT_RECALL, GENERIC, Provider
 from chatkeep.request.shares import DEFAULT_BUDGET, Shares
 from chatkeep.request.window import MessageFilter
 from chatkeep.storage.records import Stored
@@ -29,7 +29,7 @@ class Settings:
     recall_budget: int = DEFAULT_RECALL
     summary_instructions: str | None = None
     summary_words: int = SUMMARY_WORDS
-    sees_images: bool = True
+    provider: Provider = GENERIC  # That of the model which replies, if it is known.
     # By thread and message, not by model: one broken image must not hide everybody else's.
     refused_attachments: deque[tuple[str, str | None]] = field(
         default_factory=lambda: deque(maxlen=1000)
@@ -39,9 +39,8 @@ class Settings:
         for name, least in {"budget": 1, "recall_budget": 0, "summary_words": 1}.items():
             check_whole_number(name, getattr(self, name), least)
 
-    @property
-    def shares(self) -> Shares:
-        return Shares(self.gauge.within(self.budget), self.recall_budget)
+    def shares(self, thread_id: str) -> Shares:
+        return Shares(self.gauge.of(thread_id).within(self.budget), self.recall_budget)
 
     @property
     def reply_priority(self) -> ReplyPriority | None:

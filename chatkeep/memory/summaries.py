@@ -13,7 +13,7 @@ from chatkeep.memory.settings import Settings
 from chatkeep.models.model import Model
 from chatkeep.models.tokens import MESSAGE_TOKENS
 from chatkeep.request.builder import Report
-from chatkeep.request.quoting import SUMMARY_HEADING
+from chatkeep.request.quoting import SUMMARY_HEADING, inert, speaker_label
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import PastTurn, overflow, total
 from chatkeep.storage import archive, threads
@@ -78,24 +78,24 @@ def summarize_next(db: Database, settings: Settings, name: str, config: Runnable
     thread, model = threads.named(db, name), settings.memory_model
     if model is None or thread.summary_due <= thread.notes["summarized"]:
         return False
-    counter, share = settings.gauge.counter, settings.shares.summary
+    counter, share = settings.gauge.of(name).counter, settings.shares(name).summary
     words = max(20, min(settings.summary_words, share // 2))
     wording = max(
         counter.text(f"{settings.summary_instructions or w.summarize} {w.form}{_END}{w.cue}")
         for w in (_ENGLISH, _CHINESE)
     )
-    room = max(model.gauge.within(settings.budget) - wording - 3 * MESSAGE_TOKENS, 50)
+    room = max(model.gauge.of(name).within(settings.budget) - wording - 3 * MESSAGE_TOKENS, 50)
     piece = _next_piece(db, settings, model, thread, room)
     summary, skipped = thread.notes["summary"], thread.notes["skipped"]
     if piece.text:
         try:
-            note = _write(model, piece.text, settings.summary_instructions, words, config)
-            summary = f"{summary}\n[{piece.days}] {note}".strip()
+            note = _write(model, name, piece.text, settings.summary_instructions, words, config)
+            summary = f"{summary}\n[{piece.days}] {inert(note)}".strip()
         except RefusedError:  # It would be refused for ever, and hold up all that follows.
             logger.warning("The provider refuses to summarise some messages; recall has them.")
             skipped = True
     if thread.notes["summary"] and counter.text(f"{SUMMARY_HEADING}\n{summary}\n\n") > share:
-        summary = _condense(settings, model, summary, room, config)
+        summary = _condense(settings, model, name, summary, room, config)
     cursor = {"summarized": piece.summarized, "offset": piece.offset}
     with db.transaction():
         threads.advance_notes(db, thread, {"summary": summary, "skipped": skipped, **cursor})
@@ -103,20 +103,21 @@ def summarize_next(db: Database, settings: Settings, name: str, config: Runnable
 
 
 def _condense(
-    settings: Settings, model: Model, summary: str, room: int, config: RunnableConfig
+    settings: Settings, model: Model, name: str, summary: str, room: int, config: RunnableConfig
 ) -> str:
-    head = model.gauge.counter.clip(summary, room)
-    words = max(20, settings.shares.summary // 5)
+    head, share = model.gauge.of(name).counter.clip(summary, room), settings.shares(name).summary
+    words = max(20, share // 5)
     with suppress(RefusedError):
-        shorter = _write(model, head, None, words, config, condensing=True)
+        shorter = _write(model, name, head, None, words, config, condensing=True)
         if len(shorter) < len(head):
             return shorter + summary[len(head) :]
     # Asking again would end the same way, so the oldest notes make room instead.
-    return settings.gauge.counter.clip(summary, settings.shares.summary // 2, keep_end=True)
+    return settings.gauge.of(name).counter.clip(summary, share // 2, keep_end=True)
 
 
 def _write(
     model: Model,
+    name: str,
     text: str,
     instructions: str | None,
     words: int,
@@ -128,21 +129,22 @@ def _write(
     task = wording.condense if condensing else instructions or wording.summarize
     form = wording.form.format(words=words)
     request = [SystemMessage(f"{task}\n{form}"), HumanMessage(f"{text}{_END}{wording.cue}")]
-    return model.complete(request, config, cap=200 + 4 * words)
+    return model.complete(request, config, name, cap=200 + 4 * words)
 
 
 def _next_piece(
     db: Database, settings: Settings, model: Model, thread: Thread, room: int
 ) -> _Piece:
     """As much of the unread transcript as fits. A long message takes several pieces."""
-    counter = model.gauge.counter
+    counter = model.gauge.of(thread.name).counter
     cursor, offset = thread.notes["summarized"], thread.notes["offset"]
     lines: list[str] = []
     days: list[str] = []
     for row in archive.read(db, archive.live(thread), cursor):
         if row.seq > thread.summary_due:
             break
-        text = f"{row.speaker}: {row.described}"[offset:] if settings.visible_rows([row]) else ""
+        line = f"{speaker_label(row)}: {inert(row.described)}"
+        text = line[offset:] if settings.visible_rows([row]) else ""
         if text and (size := counter.text(f"{text}\n")) > room:
             if lines:
                 return _Piece("\n".join(lines), _period(days), cursor, 0)

@@ -15,12 +15,12 @@ from chatkeep.memory import resent, storing, windows
 from chatkeep.memory.recall import recall
 from chatkeep.memory.settings import Settings
 from chatkeep.memory.summaries import summary_target
+from chatkeep.memory.tool_loop import ToolLoop, steps_start
 from chatkeep.memory.upkeep import Job, Kind
 from chatkeep.messages import checked_id, checked_user, last_input, to_messages
-from chatkeep.models.tokens import TokenCounter
 from chatkeep.request.builder import Materials, Recalled, Report, Request, build
 from chatkeep.request.prompt import Frame, tool_schemas
-from chatkeep.request.repair import split_turns
+from chatkeep.request.repair import Repairer, split_turns
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import PastTurn, Presenter
 from chatkeep.storage import archive, threads
@@ -69,7 +69,11 @@ class Turn:
         self.memory, self.settings = memory, settings or memory.settings
         self.thread_id, self.user_id = checked_id(thread_id), checked_user(user_id)
         self.lock_timeout = memory.lock_timeout
+        self.gauge = self.settings.gauge.of(self.thread_id)
+        self.counter = self.gauge.counter  # It stays the same for the whole turn.
+        self.loop: ToolLoop | None = None
         self.has_tools = False
+        self.keeps_signatures = True
         self.history_refused = False
         self.stored = False
         self.upkeep_due: dict[Kind, Job] = {}  # What is left for the caller to run, once stored.
@@ -78,6 +82,7 @@ class Turn:
         self._sized: tuple[list[BaseMessage], list[PastTurn]] | None = None
         self._recalled: tuple[Any, Recalled] | None = None
         self._request: Request | None = None
+        self._frame: Frame | None = None
 
     def __enter__(self) -> Self:
         return self.open()
@@ -92,14 +97,19 @@ class Turn:
         await self.arelease()
 
     def request(
-        self, messages: Any, *, system: str | None = None, tools: Sequence[Any] = ()
+        self, messages: Any, *, system: str | SystemMessage | None = None, tools: Sequence[Any] = ()
     ) -> list[BaseMessage]:
         """What to send to the model, given this turn's messages so far. It writes nothing."""
         self._check_open()
         if self.has_tools != bool(tools):
             self.has_tools = bool(tools)
             self.recount()
-        frame = Frame([SystemMessage(system)] if system else [], tools=tool_schemas(tools))
+        prompt = SystemMessage(system) if system and isinstance(system, str) else system
+        frame = Frame(
+            [prompt] if isinstance(prompt, SystemMessage) else [], tools=tool_schemas(tools)
+        )
+        if frame != self._frame:
+            self._frame, self.loop = frame, None
         conversation = self.conversation(self.new_messages(_not_empty(messages)))
         said = last_input(conversation).content
         if self._recalled is None or self._recalled[0] != said:  # Once for a whole tool loop.
@@ -109,7 +119,7 @@ class Turn:
         return list(self._request.messages)
 
     async def arequest(
-        self, messages: Any, *, system: str | None = None, tools: Sequence[Any] = ()
+        self, messages: Any, *, system: str | SystemMessage | None = None, tools: Sequence[Any] = ()
     ) -> list[BaseMessage]:
         run = in_own_thread if self.memory.vectors else in_thread
         return await run(self.request, messages, system=system, tools=tools)
@@ -127,6 +137,8 @@ class Turn:
         self._check_open()
         conversation = self.conversation(self.new_messages(_not_empty(messages)))
         report = self._request.with_usage(conversation[-1]).report if self._request else None
+        if self._request and self._frame:
+            self.gauge.calibrate(self._request.messages, conversation[-1], self._frame.tools)
         try:
             self.store(conversation, report)
         finally:
@@ -227,20 +239,18 @@ class Turn:
 
     @property
     def shares(self) -> Shares:
-        return self.settings.shares
-
-    @property
-    def counter(self) -> TokenCounter:
-        return self.settings.gauge.counter
+        return Shares(
+            self.gauge.within(self.settings.budget), self.settings.recall_budget, self.has_tools
+        )
 
     @property
     def presenter(self) -> Presenter:
         settings = self.settings
-        refused = {
+        unseen = {
             uid for name, uid in settings.refused_attachments.copy() if name == self.thread_id
         }
-        unseen = refused if settings.sees_images else None
-        return Presenter(self.counter, self.has_tools, settings.message_filter, unseen)
+        repairer = Repairer(settings.provider, self.has_tools, unseen, self.keeps_signatures)
+        return Presenter(self.counter, repairer, settings.message_filter)
 
     def new_messages(self, messages: list[BaseMessage]) -> list[BaseMessage]:
         return resent.without_copy(self.memory.db, self.branch, self.window, messages)
@@ -287,11 +297,20 @@ class Turn:
         with_summary: bool = True,
     ) -> Request:
         past, current = self.split(conversation)
-        summary = self.notes["summary"] if with_summary else ""
-        materials = Materials(self.presenter, self.thread, frame, past, current, summary, recalled)
-        return build(
-            materials, self.shares if budget is None else replace(self.shares, total=budget)
-        )
+        presenter, start = self.presenter, steps_start(current) if frame.tools else len(current)
+        loop = self.loop and self.loop.continued(current, presenter)
+        if not loop:
+            summary = self.notes["summary"] if with_summary else ""
+            opening = current[:start]
+            materials = Materials(presenter, self.thread, frame, past, opening, summary, recalled)
+            request = build(
+                materials, self.shares if budget is None else replace(self.shares, total=budget)
+            )
+            if not frame.tools:
+                return request
+            loop = ToolLoop.of(request, opening).continued(current, presenter)
+        self.loop = cast(ToolLoop, loop)
+        return self.loop.request
 
     # Storing.
 
@@ -339,6 +358,7 @@ class Turn:
                 thread.rewrite_notes(self.notes)
             checkpoint()
             threads.save(db, thread)
+            threads.set_paused_request(db, thread, self.loop.dumps() if self.loop else None)
 
     @property
     def lease(self) -> Lease:

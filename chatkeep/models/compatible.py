@@ -1,30 +1,30 @@
 """`ChatOpenAI` for servers that are nearly OpenAI."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from langchain_core.language_models import LanguageModelInput
-from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 
+from chatkeep.models import echoes
 from chatkeep.models.reasoning import ThinkTags, without_think_tags
 
 
 class CompatibleChat(ChatOpenAI):
-    """Keeps reasoning beside the text, in `additional_kwargs["reasoning_content"]`."""
+    """Keeps reasoning beside the text, and sends back what a server added to its tool calls."""
 
-    returns_reasoning: bool = False
-    """Whether the server wants past reasoning back in requests that have tools."""
+    wants_all_reasoning: bool = False
 
     def _get_request_payload(
         self, input_: LanguageModelInput, *, stop: list[str] | None = None, **kwargs: Any
     ) -> dict[str, Any]:
         payload = super()._get_request_payload(input_, stop=stop, **kwargs)
-        if self.returns_reasoning and payload.get("tools"):
+        if payload.get("tools") and "messages" in payload:
             messages = self._convert_input(input_).to_messages()
             for message, sent in zip(messages, payload["messages"], strict=True):
-                if sent["role"] == "assistant":
+                echoes.restore(message, sent)
+                if self.wants_all_reasoning and sent["role"] == "assistant":
                     sent["reasoning_content"] = message.additional_kwargs.get(
                         "reasoning_content", ""
                     )
@@ -36,7 +36,7 @@ class CompatibleChat(ChatOpenAI):
         result = super()._create_chat_result(response, generation_info)
         choices = (response if isinstance(response, dict) else response.to_dict())["choices"]
         for generation, choice in zip(result.generations, choices, strict=True):
-            _keep_reasoning(choice["message"], generation.message)
+            echoes.keep(choice["message"], generation.message)
             generation.message = without_think_tags(generation.message)
         return result
 
@@ -45,7 +45,7 @@ class CompatibleChat(ChatOpenAI):
     ) -> ChatGenerationChunk | None:
         converted = super()._convert_chunk_to_generation_chunk(chunk, *args, **kwargs)
         if converted and chunk.get("choices"):
-            _keep_reasoning(chunk["choices"][0]["delta"], converted.message)
+            echoes.keep(chunk["choices"][0]["delta"], converted.message)
         return converted
 
     # The caller reports the tokens that these yield, so the base class gets no run manager.
@@ -63,12 +63,6 @@ class CompatibleChat(ChatOpenAI):
         tags = ThinkTags()
         async for chunk in super()._astream(messages, stop, **kwargs):
             yield _separated(chunk, tags)
-
-
-def _keep_reasoning(wire: Mapping[str, Any], message: BaseMessage) -> None:
-    reasoning = wire.get("reasoning_content") or wire.get("reasoning")
-    if reasoning and isinstance(reasoning, str):
-        message.additional_kwargs["reasoning_content"] = reasoning
 
 
 def _separated(chunk: ChatGenerationChunk, tags: ThinkTags) -> ChatGenerationChunk:

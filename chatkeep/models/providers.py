@@ -3,13 +3,14 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
 
 import regex
 from pydantic import SecretStr
 
 from chatkeep.errors import UsageError, without_password
+from chatkeep.messages import IMAGE_BLOCKS
 
 if TYPE_CHECKING:
     from chatkeep.models.compatible import CompatibleChat
@@ -31,18 +32,26 @@ class Provider:
     recall_budget: int = DEFAULT_RECALL
     one_at_a_time: bool = False  # A second request would delay the reply, not run beside it.
     follows_schema: bool = False
+    may_truncate: bool = False  # It may drop the start of a long request instead of refusing it.
+    attachments: frozenset[str] = IMAGE_BLOCKS  # The kinds that it is sent from earlier turns too.
+    sees_images: bool = True
+    wants_all_reasoning: bool = False  # With tools, that of earlier turns too.
+    cache_marker: Literal["cache_control", "cachePoint"] | None = None  # If it caches only those.
 
     def serves(self, url: str) -> bool:
         return bool(regex.fullmatch(self.hosts, urlsplit(url).hostname or ""))
 
 
-GENERIC = Provider("the server")
+_BY_URL = IMAGE_BLOCKS | {"video_url", "audio_url"}
+
+GENERIC = Provider("the server", may_truncate=True, attachments=_BY_URL)
 PROVIDERS = {
     "openai": Provider(
         "OpenAI",
         hosts=r"(\w+\.)?api\.openai\.com",
         key_variable="OPENAI_API_KEY",
         cap_field="max_completion_tokens",
+        attachments=IMAGE_BLOCKS | {"file", "input_file"},
     ),
     "deepseek": Provider(
         "DeepSeek",
@@ -50,7 +59,7 @@ PROVIDERS = {
         r"api\.deepseek\.com",
         "DEEPSEEK_API_KEY",
         thinking_off={"thinking": {"type": "disabled"}},
-        options={"returns_reasoning": True},
+        wants_all_reasoning=True,
     ),
     "dashscope": Provider(
         "DashScope",
@@ -59,12 +68,14 @@ PROVIDERS = {
         "DASHSCOPE_API_KEY",
         thinking_off={"enable_thinking": False},
         options={"streaming": True},  # Its thinking models refuse to answer any other way.
+        attachments=_BY_URL,
     ),
     "ollama": Provider(
         "Ollama",
         "http://localhost:11434/v1",
         thinking_off={"reasoning_effort": "none"},
         window=4096,
+        may_truncate=True,
         one_at_a_time=True,
         follows_schema=True,
     ),
@@ -84,6 +95,37 @@ PROVIDERS = {
     ),
 }
 
+# Models that come as LangChain objects, by the name of their class or of a base of it.
+BY_CLASS = {
+    "ChatDeepSeek": replace(PROVIDERS["deepseek"], wants_all_reasoning=False),  # It sends none.
+    "AzureChatOpenAI": replace(
+        PROVIDERS["openai"], name="Azure", key_variable="AZURE_OPENAI_API_KEY"
+    ),
+    "ChatOllama": PROVIDERS["ollama"],
+    "ChatAnthropic": Provider(
+        "Anthropic",
+        key_variable="ANTHROPIC_API_KEY",
+        attachments=IMAGE_BLOCKS | {"file", "document", "search_result", "text-plain"},
+        cache_marker="cache_control",
+    ),
+    "ChatGoogleGenerativeAI": Provider(
+        "Gemini",
+        key_variable="GOOGLE_API_KEY",
+        attachments=IMAGE_BLOCKS | {"file", "media", "audio", "video"},
+    ),
+    "ChatBedrockConverse": Provider(
+        "Bedrock",
+        key_variable="your AWS credentials",
+        attachments=IMAGE_BLOCKS | {"file", "document", "video"},
+        cache_marker="cachePoint",
+    ),
+}
+# With a base URL, any other prefix is part of a model's name, as in qwen3:8b.
+_LANGCHAIN_PREFIXES = """
+    anthropic azure_ai azure_openai bedrock bedrock_converse cohere fireworks google_genai
+    google_vertexai groq mistralai openrouter perplexity together xai
+""".split()
+
 
 def provider_at(url: str) -> Provider:
     return next((provider for provider in PROVIDERS.values() if provider.serves(url)), GENERIC)
@@ -91,10 +133,11 @@ def provider_at(url: str) -> Provider:
 
 def prefix_of(spec: str) -> str | None:
     prefix = spec.partition(":")[0]
-    return prefix if prefix in PROVIDERS else None
+    return prefix if prefix in PROVIDERS or prefix in _LANGCHAIN_PREFIXES else None
 
 
-def parse(spec: str, base_url: str | None) -> tuple[Provider, str]:
+def parse(spec: str, base_url: str | None) -> tuple[Provider, str] | None:
+    """The provider and the model's name. None if it is for `init_chat_model` to read."""
     prefix, _, name = spec.partition(":")
     if base_url and not regex.match(r"https?://[^/]", base_url):
         raise UsageError(
@@ -106,12 +149,9 @@ def parse(spec: str, base_url: str | None) -> tuple[Provider, str]:
         if base_url and prefix == "openai":  # "openai:" also just means the protocol.
             return provider_at(base_url), name
         return PROVIDERS[prefix], name
-    if base_url and spec:
-        return provider_at(base_url), spec
-    raise UsageError(
-        f"Unknown model {spec!r}. Write provider:name, where provider is one of "
-        f"{', '.join(PROVIDERS)}, or give a base URL."
-    )
+    if not spec or prefix in PROVIDERS:
+        raise UsageError(f"The model {spec!r} lacks a name. Write provider:name.")
+    return (provider_at(base_url), spec) if base_url and not prefix_of(spec) else None
 
 
 def connect(
@@ -124,6 +164,7 @@ def connect(
     model = CompatibleChat(
         **{"timeout": TIMEOUT, "stream_chunk_timeout": TIMEOUT, **provider.options, **options},
         model=name,
+        wants_all_reasoning=provider.wants_all_reasoning,
         base_url=url,
         api_key=SecretStr(_key(provider, base_url, api_key)),
         stream_usage=True,
@@ -153,6 +194,6 @@ def _key(provider: Provider, base_url: str | None, given: str | None) -> str:
 def without_thinking(provider: Provider, profile: Mapping[str, Any]) -> Provider:
     """OpenAI's models differ in whether, and how far, reasoning can be turned down."""
     levels = profile.get("reasoning_effort_levels")
-    if levels and provider is PROVIDERS["openai"]:
+    if levels and provider.name in ("OpenAI", "Azure"):
         return replace(provider, thinking_off={"reasoning_effort": levels[0]})
     return provider

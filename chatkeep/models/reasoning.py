@@ -4,6 +4,8 @@ from typing import TypeVar
 
 from langchain_core.messages import BaseMessage
 
+FROM_TAGS = "reasoning_from_tags"  # Such reasoning is kept, but no server is sent it back.
+
 _OPEN, _CLOSE = "<think>", "</think>"
 
 M = TypeVar("M", bound=BaseMessage)
@@ -48,6 +50,7 @@ class ThinkTags:
         extra = dict(message.additional_kwargs)
         if reasoning:
             extra["reasoning_content"] = extra.get("reasoning_content", "") + reasoning
+            extra[FROM_TAGS] = True
         return message.model_copy(update={"content": text, "additional_kwargs": extra})
 
 

@@ -4,10 +4,7 @@ import inspect
 import json
 import math
 import os
-import re
-import string
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,83 +12,84 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from chatkeep.errors import UsageError
-from chatkeep.messages import attachments, readable
+from chatkeep.messages import IMAGE_BLOCKS, attachments, readable, strings
+from chatkeep.models.estimate import measure
+from chatkeep.models.reasoning import FROM_TAGS
 
 CounterSpec: TypeAlias = Callable[[Any], int] | BaseLanguageModel[Any] | str | os.PathLike[str]
 
 ATTACHMENT_TOKENS = 1000  # About what providers charge for a photo, whatever its size in bytes.
 MESSAGE_TOKENS = 5  # The role and the separators.
 
-_SHORT = 2000
-_CHEAP = (string.ascii_lowercase + " ").encode()
-_UPPER = string.ascii_uppercase.encode()
-_ASCII = bytes(range(128))
-_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_RARE_SCRIPT = re.compile("[\u0900-\u0dff\u1000-\u1dff\U00010000-\U0010ffff]")
+_DOCUMENT_CHARACTERS_PER_TOKEN = 25  # Of base64. A page of PDF is some 50 kB and 2,500 tokens.
+_OPAQUE = frozenset({"type", "id", "signature", "encrypted_content", "cache_control", "extras"})
+_CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call"})
 
 
 def counted_text(message: BaseMessage) -> str:
     """All the text that a message puts in a request."""
     text = readable(message.content)
+    if not isinstance(message.content, str):
+        text += "".join(_other_text(block) for block in message.content if isinstance(block, dict))
     if isinstance(message, AIMessage):
         if message.tool_calls:
             text += json.dumps(message.tool_calls, ensure_ascii=False, default=str)
-        text += message.additional_kwargs.get("reasoning_content") or ""
+        if FROM_TAGS not in message.additional_kwargs:
+            text += message.additional_kwargs.get("reasoning_content") or ""
     return f"{message.name}: {text}" if message.name else text
 
 
-def measure(text: str) -> tuple[float, float]:
-    """A high guess at the tokens of the text's ASCII, and of everything else.
-
-    Tokenizers mostly agree on ASCII. On other scripts they differ threefold.
-    """
-    return _measure_again(text) if len(text) < _SHORT else _measure(text)
-
-
-def _measure(text: str) -> tuple[float, float]:
-    encoded = text.encode(errors="replace")
-    rest = encoded.translate(None, _CHEAP)
-    symbols = rest.translate(None, _UPPER)
-    other_bytes = 0 if text.isascii() else len(symbols.translate(None, _ASCII))
-    letters = len(encoded) - len(rest) - encoded.count(b" ")
-    # Digits, punctuation and line breaks are often a token each.
-    narrow = letters / 3.7 + (len(rest) - len(symbols)) / 2 + len(symbols) - other_bytes
-    narrow += encoded.translate(_AS_ZERO).count(b" 0")  # A space joins a word, but not a number.
-    narrow = max(narrow, (len(encoded) - other_bytes) / 4)
-    if not other_bytes:
-        return narrow, 0
-    other_characters = len(text) - (len(encoded) - other_bytes)
-    return narrow, (other_bytes - other_characters) * 0.75 + len(_RARE_SCRIPT.findall(text))
+def _other_text(block: dict[str, Any]) -> str:
+    """Thinking, search results and the like."""
+    if readable([block]) or block.get("type") in _CALL_BLOCKS:
+        return ""
+    return " ".join(strings([value for key, value in block.items() if key not in _OPAQUE]))
 
 
-_measure_again = lru_cache(1024)(_measure)  # The window is counted again every turn.
+def attachment_tokens(message: BaseMessage) -> int:
+    return sum(map(_attachment_tokens, attachments(message)))
+
+
+def _attachment_tokens(block: dict[str, Any]) -> int:
+    if block["type"] in IMAGE_BLOCKS:
+        return ATTACHMENT_TOKENS
+    parts = (
+        sum(measure(text)) if " " in text else len(text) / _DOCUMENT_CHARACTERS_PER_TOKEN
+        for text in strings(block)
+    )
+    return max(ATTACHMENT_TOKENS, int(sum(parts)))
 
 
 class TokenCounter:
-    """The default: an estimate that errs high, and learns from the usage that is reported."""
+    """The default: an estimate that errs high, for ASCII and for other scripts apart."""
 
-    def __init__(self) -> None:
-        self._narrow = self._wide = 1.0
+    is_estimate = True
+
+    def __init__(self, narrow: float = 1, wide: float = 1) -> None:
+        self._narrow, self._wide = narrow, wide
 
     def text(self, text: str) -> int:
         narrow, wide = measure(text)
         return math.ceil(narrow * self._narrow + wide * self._wide)
 
     def message(self, message: BaseMessage) -> int:
-        media = ATTACHMENT_TOKENS * len(attachments(message))
-        return MESSAGE_TOKENS + self.text(counted_text(message)) + media
+        return MESSAGE_TOKENS + self.text(counted_text(message)) + attachment_tokens(message)
 
     def messages(self, messages: Sequence[BaseMessage]) -> int:
         return sum(map(self.message, messages))
 
-    def learn(self, narrow: float, wide: float, reported: float) -> None:
-        """Rise at once, and sink slowly: too high a count costs little, too low a one a refusal."""
-        if wide > max(30, narrow / 10):
-            seen = 1.1 * (reported - 0.8 * narrow) / wide
-            self._wide = min(3, max(seen, 0.9 * self._wide, 0.67))
-        elif narrow > 100:
-            seen = 1.1 * (reported - wide * self._wide) / narrow
-            self._narrow = min(4, max(seen, 0.98 * self._narrow, 1))
+    def calibrated(self, text: str, reported: float) -> "TokenCounter":
+        """A counter that would have given this text a tenth more than the provider reported."""
+        narrow, wide = measure(text)
+        if self.is_estimate and wide > max(30, narrow / 10):
+            return TokenCounter(
+                self._narrow, min(3, max(1.1 * (reported - 0.8 * narrow) / wide, 0.67))
+            )
+        if self.is_estimate and narrow > 100:
+            return TokenCounter(
+                min(4, max(1.1 * (reported - wide * self._wide) / narrow, 1)), self._wide
+            )
+        return self
 
     def clip(self, text: str, tokens: int, *, keep_end: bool = False) -> str:
         """The longest start, or end, of the text that is easily found to fit."""
@@ -105,6 +103,8 @@ class TokenCounter:
 
 
 class _TokenizerCounter(TokenCounter):
+    is_estimate = False
+
     def __init__(self, name: str) -> None:
         from tokenizers import Tokenizer
 
@@ -129,6 +129,8 @@ class _TokenizerCounter(TokenCounter):
 
 
 class _FunctionCounter(TokenCounter):
+    is_estimate = False
+
     def __init__(self, function: Callable[[Any], int]) -> None:
         super().__init__()
         self._function = function
@@ -140,9 +142,9 @@ class _FunctionCounter(TokenCounter):
         return self.message(HumanMessage(text)) if text else 0
 
     def message(self, message: BaseMessage) -> int:
-        if media := attachments(message):
+        if attachments(message):
             plain = message.model_copy(update={"content": readable(message.content)})
-            return self.message(plain) + ATTACHMENT_TOKENS * len(media)
+            return self.message(plain) + attachment_tokens(message)
         return self._function(message if self._takes_one else [message])
 
 

@@ -14,9 +14,10 @@ from chatkeep.checkpoints.draft import Draft
 from chatkeep.errors import UsageError
 from chatkeep.memory.turn import Turn
 from chatkeep.messages import last_input, well_formed
-from chatkeep.models.model import Chat, Model
+from chatkeep.models.model import Model
 from chatkeep.models.priority import priority_at
 from chatkeep.models.providers import GENERIC
+from chatkeep.models.wrappers import Chat
 from chatkeep.nodes.state import State
 from chatkeep.request.prompt import Frame, Prompt
 
@@ -63,7 +64,7 @@ class Run:
         provider = self.settings.model.provider
         if provider.one_at_a_time:
             return priority_at(provider.name).replying()
-        return self.turn.settings.replying() if provider is GENERIC else nullcontext()
+        return self.turn.settings.replying() if provider.name == GENERIC.name else nullcontext()
 
     def adopt_summary(self, state: Mapping[str, Any]) -> None:
         """A caller may have set the summary through `update_state`."""

@@ -58,7 +58,11 @@ def _by_model(schema: type[BaseModel], text: str, run: Run, config: RunnableConf
     try:
         with run.replying():
             answer = run.settings.model.complete(
-                [instructions, HumanMessage(text)], config, cap=1000, schema=described
+                [instructions, HumanMessage(text)],
+                config,
+                run.turn.thread_id,
+                cap=1000,
+                schema=described,
             )
         return schema.model_validate(json_object(answer))
     except Exception as error:  # A reply without the fields is better than none.

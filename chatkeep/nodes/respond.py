@@ -5,10 +5,10 @@ from functools import partial
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from chatkeep.errors import TooLongError
+from chatkeep.concurrency import in_thread
 from chatkeep.memory.fallbacks import Fallbacks, acall_with_fallbacks, call_with_fallbacks
-from chatkeep.messages import identified, last_input
-from chatkeep.models.gauge import cut, reported_tokens
+from chatkeep.messages import identified
+from chatkeep.models.gauge import reported_tokens
 from chatkeep.nodes.context import Run, run_of
 from chatkeep.nodes.state import State, Update
 from chatkeep.request.repair import tool_calls
@@ -25,23 +25,26 @@ async def arespond(state: State, config: RunnableConfig) -> Update:
     run, fallbacks = _prepare(state, config)
     ask = partial(run.settings.model.aask, run.settings.chat, config=config)
     with run.replying():
-        return _finish(run, fallbacks, await acall_with_fallbacks(ask, fallbacks))
+        reply = await acall_with_fallbacks(ask, fallbacks)
+    if run.settings.model.truncating and reported_tokens(reply):  # It may ask the server.
+        return await in_thread(_finish, run, fallbacks, reply)
+    return _finish(run, fallbacks, reply)
 
 
 def _prepare(state: State, config: RunnableConfig) -> tuple[Run, Fallbacks]:
     run, messages = run_of(config), state["messages"]
+    if server := run.settings.model.truncating:
+        server.check_input(messages, run.turn.gauge)
     return run, Fallbacks(run.turn, messages, run.frame(state), state["recalled"], state["request"])
 
 
 def _finish(run: Run, fallbacks: Fallbacks, reply: BaseMessage) -> Update:
     request, messages = fallbacks.request, fallbacks.conversation
-    if run.turn.settings.gauge.truncated(request.messages, reply, fallbacks.frame.tools):
-        reported = reported_tokens(reply) or 0
-        if cut(last_input(messages).text, reported):
-            raise TooLongError(
-                f"This message is too long for the model: its server read only {reported:,} tokens "
-                "of it. Shorten or split it."
-            )
+    server, gauge = run.settings.model.truncating, run.turn.gauge
+    if server and server.truncated(request.messages, reply, gauge):
+        server.check_input(messages, gauge)
+    else:
+        gauge.calibrate(request.messages, reply, fallbacks.frame.tools)
     run.replied = not (run.settings.tools and isinstance(reply, AIMessage) and tool_calls(reply))
     return {
         "messages": identified([reply], {message.id for message in messages}),

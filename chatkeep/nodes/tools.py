@@ -66,8 +66,18 @@ def _with_results(state: State, run: Run, output: Any) -> Update:
         results = [_failure(call["id"], "The arguments were not valid JSON.") for call in invalid]
         results += _messages(output)
     results = identified(map(storable, results), {message.id for message in messages})
+    if output is not None and _returns_directly(reply, run):
+        run.replied = True
+        return {"messages": results}
     request = run.turn.fit([*messages, *results], run.frame(state), state["recalled"])
     return {"messages": results, "request": request}
+
+
+def _returns_directly(reply: AIMessage, run: Run) -> bool:
+    """As in `create_agent`: every tool that was run has `return_direct` set."""
+    known = cast(ToolNode, run.settings.tools).tools_by_name
+    ran = [known[call["name"]] for call in reply.tool_calls if call["name"] in known]
+    return bool(ran) and all(tool.return_direct for tool in ran)
 
 
 def _failure(call_id: str | None, text: str) -> BaseMessage:

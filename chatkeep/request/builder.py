@@ -12,12 +12,16 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 
 from chatkeep.models.tokens import TokenCounter
 from chatkeep.request import quoting
+from chatkeep.request.assembly import assemble
+from chatkeep.request.caching import with_markers
 from chatkeep.request.prompt import Frame
-from chatkeep.request.repair import assemble
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import PastTurn, Presenter, total
 from chatkeep.search.ranking import Excerpt
 from chatkeep.storage.records import Fact, Thread
+
+_CALL_TOKENS = 100  # About what a tool call and a short result take.
+_USUAL_STEPS = 10
 
 
 class Report(TypedDict):
@@ -92,7 +96,7 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
     counter = presenter.counter
     prompt = counter.messages(frame.before) + (frame.chain_tokens or 0)
     tool_tokens = counter.text(frame.tools)
-    room = shares.total - slack - prompt - tool_tokens
+    room = shares.total - shares.tool_loop - slack - prompt - tool_tokens
     # Large tool results leave a quarter of the room to the conversation that they belong to.
     reserve = min(room // 4, total(materials.past) + counter.text(materials.summary))
     current = presenter.current(frame.worded(materials.current), room - reserve)
@@ -114,6 +118,9 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
     if frame.chain_tokens is None:
         before = [*frame.before, *map(SystemMessage, stable), *shown, *map(HumanMessage, changing)]
         messages, outside = assemble([*before, *current]), tool_tokens
+        messages = with_markers(
+            messages, presenter.repairer.provider, frame.tools, prompt + tool_tokens
+        )
     else:
         # A second system message would be refused, and the input is not ours to change.
         messages = assemble([*_aside(stable), *shown, *_aside(changing)], answered=True)
@@ -134,6 +141,21 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
     request = Request(messages, report)
     clearly_fits = request.tokens + 50 < shares.total * 0.9
     return request, 0 if clearly_fits else outside + counter.messages(messages) - shares.total
+
+
+def extended(request: Request, step: list[BaseMessage], presenter: Presenter, done: int) -> Request:
+    """The request with one more step of a tool loop, after `done` of them.
+
+    A model signs its thinking together with all that came before it, so nothing earlier may change.
+    A result is therefore cut only now, to leave room for the steps that may follow.
+    """
+    budget = request.report["budget"]
+    for_calls = min(budget // 6, _CALL_TOKENS * max(_USUAL_STEPS - done, 1))
+    free = max(budget - request.tokens - for_calls, 0)
+    shown = presenter.current(step, free * 2 // 3 + for_calls // max(_USUAL_STEPS - done, 1))
+    parts = request.report["parts"].copy()
+    parts["input"] += presenter.counter.messages(shown)
+    return Request([*request.messages, *shown], request.report | {"parts": parts})
 
 
 def _size(text: str, counter: TokenCounter) -> int:

@@ -8,10 +8,11 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
 from langchain_core.prompts.chat import HumanMessagePromptTemplate
+from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from chatkeep.errors import UsageError
-from chatkeep.messages import attachments, readable
+from chatkeep.messages import blocks_of, readable
 
 _INPUT_NAMES = ("input", "question", "query")
 
@@ -23,7 +24,7 @@ class Frame:
     before: list[BaseMessage] = field(default_factory=list)
     after: list[BaseMessage] = field(default_factory=list)
     # The template's own wording of the input, which then stands for the input's text.
-    question: str | None = None
+    question: BaseMessage | None = None
     tools: str = ""  # Their schemas, as they count in a request.
     # For a chain with a prompt of its own: its size. The request is then only the chain's history.
     chain_tokens: int | None = None
@@ -36,14 +37,16 @@ class Frame:
         turn = list(current)
         last = max((i for i, message in enumerate(turn) if message.type == "human"), default=-1)
         if self.question is not None and last >= 0:
-            media = attachments(turn[last])
-            content = [{"type": "text", "text": self.question}, *media] if media else self.question
+            others = [block for block in blocks_of(turn[last]) if block.get("type") != "text"]
+            content = [*blocks_of(self.question), *others] if others else self.question.content
             turn[last] = turn[last].model_copy(update={"content": content})
         return [*turn[: last + 1], *self.after, *turn[last + 1 :]]
 
 
 def tool_schemas(tools: Sequence[Any]) -> str:
-    schemas = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in tools]
+    schemas = [
+        convert_to_openai_tool(t) if isinstance(t, BaseTool) or callable(t) else t for t in tools
+    ]
     return json.dumps(schemas, ensure_ascii=False, default=str) if schemas else ""
 
 
@@ -96,4 +99,4 @@ class Prompt:
         before, after, question = (
             part.format_messages(**values) for part in (self._before, self._after, self._question)
         )
-        return Frame(before, after, question[0].text) if spare else Frame(before, after + question)
+        return Frame(before, after, question[0]) if spare else Frame(before, after + question)

@@ -1,9 +1,14 @@
-"""Any stored history as messages that every provider accepts. The history itself is not changed."""
+"""Stored turns as messages that the provider accepts. The history itself is not changed.
+
+The turn in progress is sent as it is. An earlier one may come from another vendor's model, so it
+keeps only what this provider knows.
+"""
 
 import json
 import re
 from collections.abc import Container, Iterator, Sequence
-from itertools import groupby
+from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import (
@@ -15,11 +20,20 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
-from chatkeep.messages import IMAGE_BLOCKS, attachments, readable, role_of, speaker, starts_turn
+from chatkeep.messages import (
+    IMAGE_BLOCKS,
+    attachments,
+    blocks_of,
+    readable,
+    role_of,
+    speaker,
+    starts_turn,
+)
+from chatkeep.models.echoes import ECHO
+from chatkeep.models.providers import GENERIC, Provider
+from chatkeep.request.assembly import NO_REPLY, signed
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # All that OpenAI allows.
-_NO_REPLY = "(no reply)"
-_NO_INPUT = "(no message)"
 
 
 def split_turns(messages: Sequence[BaseMessage]) -> list[list[BaseMessage]]:
@@ -34,92 +48,6 @@ def split_turns(messages: Sequence[BaseMessage]) -> list[list[BaseMessage]]:
     return turns
 
 
-def repair(
-    turn: Sequence[BaseMessage],
-    *,
-    current: bool = False,
-    with_tools: bool = False,
-    unseen: Container[str | None] | None = (),
-) -> list[BaseMessage]:
-    """One turn, with every tool call answered, and nothing that only some providers know.
-
-    Attachments of the messages named in `unseen` become placeholders; None means all of them.
-    """
-    repaired: list[BaseMessage] = []
-    for position, message in enumerate(turn):
-        role = role_of(message)
-        if isinstance(message, AIMessage):
-            repaired += _reply(message, turn[position + 1 :], current, with_tools)
-        elif role == "tool":
-            continue  # It follows its call, or else it is an orphan.
-        elif role == "user":
-            repaired += _input(message, current, unseen is not None and message.id not in unseen)
-        elif text := readable(message.content).strip():
-            if role in ("system", "developer"):
-                repaired.append(SystemMessage(text))
-            else:  # A function's result, or a role of the old app's own.
-                label = "" if role == "assistant" else f"{speaker(vars(message))}: "
-                repaired.append(AIMessage(label + text))
-    if not current and repaired and isinstance(repaired[-1], ToolMessage):
-        repaired.append(AIMessage(_NO_REPLY))
-    return repaired
-
-
-def _input(message: BaseMessage, current: bool, visible: bool) -> list[BaseMessage]:
-    content = message.content
-    if not isinstance(content, str):
-        kept = [b for b in attachments(message) if visible and (current or _is_image(b))]
-        content = list(_blocks(content, kept)) if kept else readable(content)
-    if isinstance(content, str) and not content.strip():
-        return []
-    return [_rebuilt(HumanMessage, message, content)]
-
-
-def _is_image(block: dict[str, Any]) -> bool:
-    sources = ("image_url", "url", "base64", "data", "source")
-    return block["type"] in IMAGE_BLOCKS and any(block.get(source) for source in sources)
-
-
-def _blocks(content: list[Any], kept: list[dict[str, Any]]) -> Iterator[str | dict[str, Any]]:
-    for block in content:
-        if any(block is attachment for attachment in kept):
-            url = block.get("image_url")
-            yield {**block, "image_url": {"url": url}} if isinstance(url, str) else block
-        elif text := readable([block]):
-            yield {"type": "text", "text": text}
-
-
-def _reply(
-    message: AIMessage, following: Sequence[BaseMessage], current: bool, with_tools: bool
-) -> list[BaseMessage]:
-    if not (message.tool_calls or message.invalid_tool_calls or message.additional_kwargs):
-        text = readable(message.content)
-        return [_rebuilt(AIMessage, message, text)] if text.strip() else []
-    results = _results(following)
-    calls = {
-        call["id"]: ToolCall(name=call["name"], args=call["args"], id=call["id"], type="tool_call")
-        for call in tool_calls(message)
-        if call["id"] and call["id"] in results
-    }
-    # Within a tool loop, a model wants its own signed thinking blocks back as they were.
-    content = message.content if current and calls else readable(message.content)
-    if message.tool_calls and not (calls or current or following):
-        # Structured output is a tool call that nothing answers, and no provider takes that back.
-        answers = (
-            f"{c['name']}: {json.dumps(c['args'], ensure_ascii=False, default=str)}"
-            for c in message.tool_calls
-        )
-        content = "\n".join(filter(None, (str(content), *answers)))
-    if not calls and not str(content).strip():
-        return []
-    reasoning = message.additional_kwargs.get("reasoning_content") if with_tools else None
-    extra = {"reasoning_content": reasoning} if isinstance(reasoning, str) else {}
-    if current and calls:
-        extra = {k: v for k, v in message.additional_kwargs.items() if k != "tool_calls"}
-    reply = AIMessage(content, id=message.id, tool_calls=[*calls.values()], additional_kwargs=extra)
-    return [reply, *(results[call_id] for call_id in calls)]
-
-
 def tool_calls(message: AIMessage) -> list[ToolCall]:
     """The calls, with no arguments for those whose arguments could not be parsed."""
     return message.tool_calls + [
@@ -128,66 +56,172 @@ def tool_calls(message: AIMessage) -> list[ToolCall]:
     ]
 
 
-def _results(following: Sequence[BaseMessage]) -> dict[str, ToolMessage]:
-    results: dict[str, ToolMessage] = {}
-    for message in following:
-        if not isinstance(message, ToolMessage):
-            break
-        text = readable(message.content) or (
-            "" if isinstance(message.content, str) else str(message.content)
+@dataclass(frozen=True)
+class Repairer:
+    provider: Provider = GENERIC
+    with_tools: bool = False
+    # The messages whose attachments become placeholders. None means all of them.
+    unseen: Container[str | None] | None = ()
+    keeps_signatures: bool = True
+
+    def earlier(self, turn: Sequence[BaseMessage]) -> list[BaseMessage]:
+        repaired = list(self._repair(turn, current=False))
+        ends_in_result = repaired and isinstance(repaired[-1], ToolMessage)
+        return [*repaired, AIMessage(NO_REPLY)] if ends_in_result else repaired
+
+    def current(self, turn: Sequence[BaseMessage]) -> list[BaseMessage]:
+        return list(self._repair(turn, current=True))
+
+    def _repair(self, turn: Sequence[BaseMessage], current: bool) -> Iterator[BaseMessage]:
+        for position, message in enumerate(turn):
+            role = role_of(message)
+            if isinstance(message, AIMessage):
+                yield from self._reply(message, turn[position + 1 :], current)
+            elif role == "tool":
+                continue  # It follows its call, or else it is an orphan.
+            elif role == "user":
+                yield from self._input(message, current)
+            elif not (text := readable(message.content).strip()):
+                continue
+            elif role in ("system", "developer"):
+                yield message if current and message.type == "system" else SystemMessage(text)
+            else:  # A function's result, or a role of the old app's own.
+                label = "" if role == "assistant" else f"{speaker(vars(message))}: "
+                yield AIMessage(label + text)
+
+    def _is_seen(self, message: BaseMessage) -> bool:
+        return self.unseen is not None and message.id not in self.unseen
+
+    def _input(self, message: BaseMessage, current: bool) -> Iterator[BaseMessage]:
+        content = message.content
+        if not isinstance(content, str):
+            content = self._content(message, current)
+        if content if isinstance(content, list) else content.strip():
+            yield _rebuilt(HumanMessage, message, content, keep_fields=current)
+
+    def _content(self, message: BaseMessage, current: bool) -> Any:
+        blocks, media = blocks_of(message), attachments(message)
+        kept = [block for block in media if self._takes(block, message, current)]
+        if current and len(kept) == len(media):
+            mended = list(map(_with_url_object, blocks))
+            return message.content if mended == blocks else mended
+        if not kept:
+            return readable(message.content)
+        plain = (
+            _with_url_object({key: value for key, value in block.items() if key != "cache_control"})
+            if any(block is attachment for attachment in kept)
+            else {"type": "text", "text": readable([block])}
+            for block in blocks
         )
-        plain = message.model_copy(update={"content": text or "(empty)", "artifact": None})
-        results.setdefault(message.tool_call_id, plain)
-    return results
+        return [block for block in plain if block.get("text") != ""]
+
+    def _takes(self, block: dict[str, Any], message: BaseMessage, current: bool) -> bool:
+        blind = block["type"] in IMAGE_BLOCKS and not self.provider.sees_images
+        known = block["type"] in self.provider.attachments and any(
+            value for key, value in block.items() if key not in ("type", "mime_type")
+        )
+        return self._is_seen(message) and not blind and (current or known)
+
+    def _reply(
+        self, message: AIMessage, following: Sequence[BaseMessage], current: bool
+    ) -> list[BaseMessage]:
+        if not (message.tool_calls or message.invalid_tool_calls):
+            return self._answer(message, current)
+        pairs = _paired(tool_calls(message), following)
+        results = [self._result(result, current) for _, result in pairs]
+        whole = len(pairs) == len(message.tool_calls) and not message.invalid_tool_calls
+        if current and whole and self.keeps_signatures:
+            return [message, *results]
+        content = _plain_content(message)
+        if not (pairs or current or following):
+            # Structured output is a call that nothing answers, and no provider takes that back.
+            answers = map(_as_text, message.tool_calls)
+            content = "\n".join(filter(None, (message.text, *answers)))
+        if not (pairs or message.text.strip() or str(content).strip()):
+            return []
+        calls, extra = [call for call, _ in pairs], self._reasoning(message)
+        return [
+            AIMessage(content, id=message.id, tool_calls=calls, additional_kwargs=extra),
+            *results,
+        ]
+
+    def _answer(self, message: AIMessage, current: bool) -> list[BaseMessage]:
+        content = _plain_content(message)
+        if isinstance(content, str) and not content.strip():
+            return []
+        if self.provider.wants_all_reasoning and (extra := self._reasoning(message)):
+            return [AIMessage(content, id=message.id, additional_kwargs=extra)]
+        return [_rebuilt(AIMessage, message, message.content if current else content, current)]
+
+    def _reasoning(self, message: AIMessage) -> dict[str, Any]:
+        """Kimi wants back that of every tool call, and DeepSeek that of every reply."""
+        reasoning = message.additional_kwargs.get("reasoning_content")
+        echoed = "reasoning_content" in message.additional_kwargs.get(ECHO, ())
+        wanted = self.provider.wants_all_reasoning or (
+            echoed and self.provider.name == GENERIC.name
+        )
+        if not (self.with_tools and wanted and isinstance(reasoning, str)):
+            return {}
+        return {"reasoning_content": reasoning, ECHO: {"reasoning_content": True}}
+
+    def _result(self, result: ToolMessage, current: bool) -> BaseMessage:
+        content: Any = result.content
+        if current and not isinstance(content, str):
+            content = self._content(result, current)
+        elif not current:
+            content = readable(content) or (str(content) if content else "(empty)")
+        return result.model_copy(update={"content": content, "artifact": None})
+
+
+def _paired(
+    calls: list[ToolCall], following: Sequence[BaseMessage]
+) -> list[tuple[ToolCall, ToolMessage]]:
+    """The calls that were answered. Of imported ones that share an id, each gets one result."""
+    results = list(takewhile(lambda message: isinstance(message, ToolMessage), following))
+    pairs: dict[str, tuple[ToolCall, ToolMessage]] = {}
+    for call in calls:
+        result: Any = next((r for r in results if vars(r)["tool_call_id"] == call["id"]), None)
+        if result and call["id"]:
+            results.remove(result)
+            number = call["id"] if call["id"] not in pairs else f"{call['id']}_{len(pairs)}"
+            named = ToolCall(name=call["name"], args=call["args"], id=number, type="tool_call")
+            pairs[number] = named, result.model_copy(update={"tool_call_id": number})
+    return list(pairs.values())
+
+
+def _plain_content(message: AIMessage) -> Any:
+    """A reply's text. The Responses API needs to know which parts were only commentary."""
+    if isinstance(message.content, str):
+        return message.content
+    texts = [block for block in blocks_of(message) if block.get("type") == "text"]
+    phases = [block.get("phase") or block.get("extras", {}).get("phase") for block in texts]
+    if any(phases):
+        return [
+            {"type": "text", "text": block["text"], "phase": phase}
+            for block, phase in zip(texts, phases, strict=True)
+        ]
+    # Citations split a sentence into blocks, so nothing goes between them.
+    return message.text if texts and not attachments(message) else readable(message.content)
+
+
+def _as_text(call: ToolCall) -> str:
+    return f"{call['name']}: {json.dumps(call['args'], ensure_ascii=False, default=str)}"
+
+
+def _with_url_object(block: dict[str, Any]) -> dict[str, Any]:
+    is_bare = block.get("type") == "image_url" and isinstance(block.get("image_url"), str)
+    return {**block, "image_url": {"url": block["image_url"]}} if is_bare else block
 
 
 def _rebuilt(
-    kind: type[HumanMessage | AIMessage], message: BaseMessage, content: Any
+    kind: type[HumanMessage | AIMessage], message: BaseMessage, content: Any, keep_fields: bool
 ) -> BaseMessage:
     name = message.name
     if name and not _NAME.fullmatch(name):
-        name, content = None, _signed(name, content)
-    if type(message) is kind and content is message.content and not message.additional_kwargs:
-        return message
+        name, content = None, signed(name, content)
+    if type(message) is kind and (keep_fields or not message.additional_kwargs):
+        if content is message.content and name == message.name:
+            return message
+        if keep_fields:
+            return message.model_copy(update={"content": content, "name": name})
     return kind(content, name=name, id=message.id)
-
-
-def _signed(name: str | None, content: Any) -> Any:
-    return f"{name}: {content}" if name and isinstance(content, str) else content
-
-
-def assemble(messages: Sequence[BaseMessage], *, answered: bool = False) -> list[BaseMessage]:
-    """One system message first, then roles that alternate from a user's message.
-
-    The result ends on what the model should answer or, if `answered`, on a reply.
-    """
-    system = dict.fromkeys(message.text for message in messages if message.type == "system")
-    dialogue: list[BaseMessage] = []
-    for kind, run in groupby((m for m in messages if m.type != "system"), lambda m: m.type):
-        if kind == "human" and dialogue and dialogue[-1].type == "tool":
-            dialogue.append(AIMessage(_NO_REPLY))
-        same = list(run)
-        dialogue += same if kind == "tool" else [_merged(same)]
-    if dialogue and dialogue[0].type != "human":
-        dialogue.insert(0, HumanMessage(_NO_INPUT))
-    if answered and dialogue and dialogue[-1].type != "ai":
-        dialogue.append(AIMessage(_NO_REPLY))
-    if not answered and (not dialogue or dialogue[-1].type == "ai"):
-        dialogue.append(HumanMessage(_NO_INPUT))
-    return [SystemMessage("\n\n".join(system)), *dialogue] if system else dialogue
-
-
-def _merged(run: list[BaseMessage]) -> BaseMessage:
-    """Unlike `merge_message_runs`, this keeps the speakers and copies no more than it must."""
-    if len(run) == 1:
-        return run[0]
-    several = len({message.name for message in run} - {None}) > 1
-    parts = [_signed(message.name if several else None, message.content) for message in run]
-    if all(isinstance(part, str) for part in parts):
-        content: Any = "\n\n".join(parts)
-    else:
-        as_blocks = ([{"type": "text", "text": p}] if isinstance(p, str) else p for p in parts)
-        content = [block for blocks in as_blocks for block in blocks]
-    return run[-1].model_copy(
-        update={"content": content, "name": None if several else run[-1].name}
-    )

@@ -12,6 +12,12 @@ class Shares:
 
     total: int
     recall_limit: int
+    has_tools: bool = False
+
+    @property
+    def tool_loop(self) -> int:
+        """What a turn's first request leaves free, since the later ones may only add to it."""
+        return self.total // 4 if self.has_tools else 0
 
     @property
     def summary(self) -> int:
@@ -31,7 +37,7 @@ class Shares:
 
     def window(self, taken: int) -> int:
         """Summarising starts here, early enough that trimming seldom has to shift the prefix."""
-        room = self.total - taken - min(self.recall, self.total // 4)
+        room = self.total - self.tool_loop - taken - min(self.recall, self.total // 4)
         return max(room * 9 // 10, self.total // 4)
 
     @property

@@ -1,16 +1,18 @@
 """The window's turns as the model would get them, with their sizes."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from chatkeep.messages import attachments
-from chatkeep.models.tokens import MESSAGE_TOKENS, TokenCounter
-from chatkeep.request.repair import repair, split_turns
+from chatkeep.models.tokens import MESSAGE_TOKENS, TokenCounter, attachment_tokens
+from chatkeep.request.repair import Repairer, split_turns
 
 MessageFilter: TypeAlias = Callable[[list[BaseMessage]], list[BaseMessage]]
+
+_SHORTEST_RESULT = 40  # Tokens. Cutting below this would leave only the notice of the cut.
 
 
 @dataclass(slots=True)
@@ -25,9 +27,8 @@ class PastTurn:
 @dataclass(frozen=True)
 class Presenter:
     counter: TokenCounter
-    with_tools: bool = False
+    repairer: Repairer
     message_filter: MessageFilter | None = None
-    unseen: Container[str | None] | None = ()  # As `repair` takes it.
 
     def past(
         self, messages: Sequence[BaseMessage], positions: Mapping[str, int], result_limit: int
@@ -40,7 +41,7 @@ class Presenter:
             allowed = (
                 stored if visible is None else [visible[m.id] for m in stored if m.id in visible]
             )
-            shown = repair(allowed, with_tools=self.with_tools, unseen=self.unseen)
+            shown = self.repairer.earlier(allowed)
             shown = self.cut_results(shown, result_limit)
             first, last = (positions.get(str(stored[end].id), 0) for end in (0, -1))
             turns.append(PastTurn(stored, shown, self.counter.messages(shown), first, last))
@@ -48,13 +49,13 @@ class Presenter:
 
     def current(self, messages: Sequence[BaseMessage], room: int) -> list[BaseMessage]:
         """The turn in progress. Only its tool results are ever cut, the largest first."""
-        shown = repair(messages, current=True, with_tools=self.with_tools, unseen=self.unseen)
+        shown = self.repairer.current(messages)
         sizes = sorted(self.counter.message(m) for m in shown if m.type == "tool")
         room -= self.counter.messages(shown) - sum(sizes)
         for done, size in enumerate(sizes):
             share = room // (len(sizes) - done)
             if size > share:
-                return self.cut_results(shown, share)
+                return self.cut_results(shown, max(share, _SHORTEST_RESULT))
             room -= size
         return shown
 
@@ -62,21 +63,25 @@ class Presenter:
         return [self._cut(m, limit) if isinstance(m, ToolMessage) else m for m in messages]
 
     def _cut(self, result: ToolMessage, limit: int) -> ToolMessage:
-        if self.counter.message(result) <= limit:
+        """Only its text is cut, so an image that a tool returns still reaches the model."""
+        if self.counter.message(result) - attachment_tokens(result) <= limit:
             return result
-        text = result.text
+        text = result.text or str(result.content)
         notice = f"\n[… cut from {len(text):,} characters …]\n"
         room = limit - self.counter.message(result.model_copy(update={"content": notice})) - 2
         start = self.counter.clip(text, room * 3 // 4)
         end = self.counter.clip(text[len(start) :], room // 4, keep_end=True)
-        return result.model_copy(update={"content": start + notice + end})
+        content: Any = start + notice + end
+        if media := attachments(result):
+            content = [{"type": "text", "text": content}, *media]
+        return result.model_copy(update={"content": content})
 
     def newest_that_fit(self, turns: Sequence[PastTurn], room: int) -> list[PastTurn]:
         """Oldest first. A turn whose images do not fit is tried again with placeholders."""
         taken = []
         for turn in reversed(turns):
             if turn.tokens > room and any(map(attachments, turn.shown)):
-                shown = repair(turn.shown, with_tools=self.with_tools, unseen=None)
+                shown = replace(self.repairer, unseen=None).earlier(turn.shown)
                 tokens = self.counter.messages(shown) + MESSAGE_TOKENS
                 turn = PastTurn(turn.stored, shown, tokens, turn.first, turn.last)
             if turn.tokens > room:

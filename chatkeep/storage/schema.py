@@ -86,6 +86,7 @@ _SECOND = (
     "ALTER TABLE chatkeep_threads ADD COLUMN summary_due BIGINT NOT NULL DEFAULT 0",
     "ALTER TABLE chatkeep_threads ADD COLUMN facts_due BIGINT NOT NULL DEFAULT 0",
     "ALTER TABLE chatkeep_threads ADD COLUMN title TEXT",
+    "ALTER TABLE chatkeep_threads ADD COLUMN paused_request TEXT",
     # `origins.py` says what a fingerprint is.
     """CREATE TABLE chatkeep_fingerprints (
         digest TEXT NOT NULL,

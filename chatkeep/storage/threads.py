@@ -134,6 +134,7 @@ def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) 
         f"UPDATE chatkeep_threads SET {' = ?, '.join(_WRITTEN)} = ?, "
         "notes = CASE WHEN edits = ? THEN notes ELSE ? END, "
         "summary_due = CASE WHEN edits = ? THEN summary_due ELSE 0 END, "
+        f"{'' if thread.paused else 'paused_request = NULL, '}"
         "report = coalesce(?, report), revision = revision + 1, "
         "recency = (SELECT max(recency) + 1 FROM chatkeep_threads) "
         "WHERE id = ? AND revision = ? RETURNING id",
@@ -153,6 +154,23 @@ def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) 
 def set_title(db: Database, thread: Thread, title: str | None) -> None:
     thread.title = title
     db.rows("UPDATE chatkeep_threads SET title = ? WHERE id = ?", title, thread.id)
+
+
+def set_paused_request(db: Database, thread: Thread, request: str | None) -> None:
+    db.rows("UPDATE chatkeep_threads SET paused_request = ? WHERE id = ?", request, thread.id)
+
+
+def paused_request(db: Database, thread: Thread) -> str | None:
+    found: str | None = db.value(
+        "SELECT paused_request FROM chatkeep_threads WHERE id = ?", thread.id
+    )
+    return found
+
+
+def drop_paused_requests(db: Database, scope: int) -> None:
+    """They quote the scope's facts and messages, so they go whenever any of those does."""
+    sql = "UPDATE chatkeep_threads SET paused_request = NULL"
+    db.rows(f"{sql} WHERE scope = ? AND paused_request IS NOT NULL", scope)
 
 
 def mark_due(db: Database, thread: Thread, summary: int = 0, facts: int = 0) -> None:

@@ -196,3 +196,43 @@ def test_an_edit_during_a_pause_counts_once_the_turn_finishes(make, model):
     )
     graph.invoke(Command(resume="yes"), thread_id="t")
     assert texts(graph.memory.history("t")) == ["Go", "", "Paid: yes", "Done."]
+
+
+@pytest.mark.parametrize("ids", [["same", "same"], ["", ""], [None, None]])
+def test_parallel_calls_with_odd_ids_each_run_once(make, model, ids):
+    ran = []
+
+    @tool
+    def tide(port: str):
+        """The next high tide."""
+        ran.append(port)
+        return f"{port}: noon"
+
+    ports = ["Oban", "Wick"]
+    made = [{"name": "tide", "args": {"port": p}, "id": i} for p, i in zip(ports, ids, strict=True)]
+    model.reply = lambda r: AIMessage("", tool_calls=made) if r[-1].type == "human" else "Done."
+    make(tools=[tide]).invoke("Both", thread_id="t")
+    assert_valid(model.last)
+    results = {result.tool_call_id: result.text for result in model.last[-2:]}
+    assert [results[call["id"]] for call in model.last[-3].tool_calls] == [
+        "Oban: noon",
+        "Wick: noon",
+    ]
+    assert sorted(ran) == ports
+
+
+@pytest.mark.parametrize(
+    ("names", "last"), [(["ticket"], "No. 7"), (["ticket", "weather"], "Done.")]
+)
+def test_a_turn_ends_with_the_results_if_all_its_tools_return_directly(make, model, names, last):
+    @tool(return_direct=True)
+    def ticket():
+        """Opens a ticket."""
+        return "No. 7"
+
+    model.reply = calling(*names)
+    graph = make(tools=[ticket, weather])
+    for _ in range(2):
+        assert graph.invoke("Help", thread_id="t")["messages"][-1].text == last
+        assert_valid(model.last)
+    assert graph.memory.history("t")[-1].text == last

@@ -161,7 +161,8 @@ def test_no_providers_key_goes_to_another_server(make, provider, monkeypatch, na
         ("openai:x", "OPENAI_API_KEY"),
         ("deepseek:x", "DEEPSEEK_API_KEY"),
         ("dashscope:x", "DASHSCOPE_API_KEY"),
-        ("gpt-4o", "provider:name"),
+        ("gpt-4o", "OPENAI_API_KEY"),
+        ("mystery", "provider:name"),
         ("local:missing.gguf", "no model file"),
     ],
 )
@@ -229,8 +230,9 @@ def test_an_input_that_the_model_cannot_take_says_so_and_the_thread_goes_on(conn
 
 @each(["ollama"])
 @pytest.mark.parametrize("text", ["word " * 40, "我住在北京朝阳区。" * 5])
-def test_silent_truncation_is_noticed(connect, provider, text):
-    provider.window = 1000
+@pytest.mark.parametrize("stated", [True, False])
+def test_silent_truncation_is_noticed(connect, provider, text, stated):
+    provider.window, provider.states_window = 1000, stated
     graph = connect(budget=20_000)
     for n in range(60):
         graph.invoke(f"{n} {text}", thread_id="t")

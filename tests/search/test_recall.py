@@ -80,7 +80,7 @@ def test_excerpts_are_dated_ordered_quotations_and_are_never_stored(make, model)
     assert sent.index("[2023-05-08]\nuser: The kayak is red.") < sent.index(
         "[2024-02-01]\nAnn: The"
     )
-    assert sent.endswith("</recalled-2>\n\nkayak?")
+    assert sent.endswith("</recalled>\n\nkayak?") and sent.count("</recalled>") == 1
     assert graph.memory.history("t")[-2].text == "kayak?"
 
 

@@ -83,12 +83,12 @@ def test_kill_9_at_random_moments_loses_no_acknowledged_turn(path, model, upkeep
     code = """
         graph = chatkeep.create_graph(Fake(), db=db, budget=400, background=sys.argv[3] != "inline")
         for n in range(100_000):
-            graph.invoke(f"my {name} is n{n}", thread_id="t", user_id="u")
-            print(f"my {name} is n{n}", flush=True)
+            graph.invoke(f"my {name} is {name}n{n}", thread_id="t", user_id="u")
+            print(f"my {name} is {name}n{n}", flush=True)
     """
     acknowledged = []
     for life in range(10):
-        process = start(code, path, f"life{life}", upkeep)
+        process = start(code, path, "abcdefghij"[life] * 3, upkeep)
         acknowledged.append(process.stdout.readline().strip())
         time.sleep(moments.uniform(0, 0.2))
         process.send_signal(signal.SIGKILL)

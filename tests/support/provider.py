@@ -74,7 +74,8 @@ class Provider(ThreadingHTTPServer):
     def __init__(self, profile="openai", window=1_000_000):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.profile, self.window = profile, window
-        self.answer = usual_answer
+        self.answer, self.states_window = usual_answer, True
+        self.thought = "Let me ponder."
         self.vision = profile != "deepseek"
         self.bodies, self.headers, self.refusals = [], [], []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -165,6 +166,12 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *args):
         pass
 
+    def do_GET(self):
+        if self.server.profile != "ollama" or not self.server.states_window:
+            return self._send(404, "{}")
+        loaded = {"name": "test-model:latest", "context_length": self.server.window}
+        return self._send(200, json.dumps({"models": [loaded]}))
+
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -188,10 +195,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _message(self, reply, body):
         message = {"role": "assistant", "content": reply.text}
         if self.server.thinks(body) and self.server.profile == "vllm":
-            message["content"] = f"<think>\nLet me ponder.\n</think>\n\n{reply.text}"
+            message["content"] = f"<think>\n{self.server.thought}\n</think>\n\n{reply.text}"
         elif self.server.thinks(body):
             name = "reasoning" if self.server.profile == "ollama" else "reasoning_content"
-            message[name] = "Let me ponder."
+            message[name] = self.server.thought
         if reply.tool_calls:
             message["tool_calls"] = [
                 {"index": i, "id": f"call_{i}", "type": "function", "function": function}

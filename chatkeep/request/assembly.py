@@ -1,0 +1,57 @@
+"""Joining a request's parts into the shape that every provider takes."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+
+from chatkeep.messages import blocks_of
+from chatkeep.request.quoting import inert
+
+NO_REPLY = "(no reply)"
+_NO_INPUT = "(no message)"
+
+
+def assemble(messages: Sequence[BaseMessage], *, answered: bool = False) -> list[BaseMessage]:
+    """One system message first, then roles that alternate from a user's message.
+
+    The result ends on what the model should answer or, if `answered`, on a reply.
+    """
+    system: dict[str, BaseMessage] = {}
+    for message in messages:
+        if message.type == "system":
+            system.setdefault(message.text, message)
+    dialogue: list[BaseMessage] = []
+    for kind, run in groupby((m for m in messages if m.type != "system"), lambda m: m.type):
+        if kind == "human" and dialogue and dialogue[-1].type == "tool":
+            dialogue.append(AIMessage(NO_REPLY))
+        same = list(run)
+        dialogue += same if kind == "tool" else [_merged(same)]
+    if dialogue and dialogue[0].type != "human":
+        dialogue.insert(0, HumanMessage(_NO_INPUT))
+    if answered and dialogue and dialogue[-1].type != "ai":
+        dialogue.append(AIMessage(NO_REPLY))
+    if not answered and (not dialogue or dialogue[-1].type == "ai"):
+        dialogue.append(HumanMessage(_NO_INPUT))
+    return [_merged(list(system.values()), fields_of=0), *dialogue] if system else dialogue
+
+
+def signed(name: str | None, content: Any) -> Any:
+    return f"{name}: {inert(content)}" if name and isinstance(content, str) else content
+
+
+def _merged(run: list[BaseMessage], fields_of: int = -1) -> BaseMessage:
+    """Unlike `merge_message_runs`, this keeps the speakers and copies no more than it must."""
+    if len(run) == 1:
+        return run[0]
+    several = len({message.name for message in run} - {None}) > 1
+    if several:
+        run = [
+            m.model_copy(update={"content": signed(m.name, m.content), "name": None}) for m in run
+        ]
+    if all(isinstance(message.content, str) for message in run):
+        content: Any = "\n\n".join(str(message.content) for message in run)
+    else:
+        content = [block for message in run for block in blocks_of(message)]
+    return run[fields_of].model_copy(update={"content": content})
