@@ -15,6 +15,14 @@ class Environment(BaseSettings):
     api_key: SecretStr | None = None
     db: str | None = None
     budget: int | None = None
+    facts: str = "on"
+    timezone: str | None = None
+    origins: str = ""  # The other web sites that may use Studio's server.
+
+    @property
+    def fact_keys(self) -> bool | list[str]:
+        keys = [key.strip() for key in self.facts.split(",") if key.strip()]
+        return {"on": True, "off": False}.get(self.facts, keys)
 
     def db_or_default(self) -> str:
         return self.db or str(user_data_path("chatkeep", appauthor=False) / "chat.db")

@@ -13,7 +13,7 @@ from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import UsageError
 from chatkeep.memory import appending
 from chatkeep.memory.api import Memory
-from chatkeep.memory.forgetting import Eraser
+from chatkeep.memory.forgetting import delete_thread
 from chatkeep.memory.turn import TURN_KEY, Turn
 from chatkeep.messages import checked_id, checked_user, to_messages
 from chatkeep.storage import archive, threads
@@ -70,8 +70,8 @@ class ChatHistory:
         self.add_message(AIMessage(message) if isinstance(message, str) else message)
 
     def clear(self) -> None:
-        """Erase the thread. Unlike `forget`, this does not rewrite the file, which can be slow."""
-        Eraser(self.memory.db, self.memory.saver).erase(self.session_id, self.user_id, None)
+        """Erase the thread. Unlike `forget`, it leaves rewriting the file to the background."""
+        delete_thread(self.memory.db, self.memory.saver, self.session_id, self.user_id)
         if turn := self._turn_around_us():
             turn.read(self._stored())
 

@@ -18,6 +18,7 @@ from chatkeep.messages import identified, storable, to_messages
 from chatkeep.models import failures
 from chatkeep.models.providers import GENERIC
 from chatkeep.request.prompt import Frame
+from chatkeep.search import index
 from chatkeep.storage import archive
 from chatkeep.storage.records import Thread
 
@@ -110,6 +111,10 @@ class ThreadExchange(Exchange):
         turn = self.turn
         with turn.lease.confirmed():
             appending.append(turn.memory.db, turn.thread, [*self._inputs, *replies], True)
+        turn.stored = True
+        turn.release()
+        if any(index.is_long(message.text) for message in (*self._inputs, *replies)):
+            index.finish(turn.memory.db, turn.thread.scope)
 
     def grace(self) -> AbstractContextManager[None]:
         return self.turn.grace()
@@ -130,6 +135,7 @@ class BudgetedExchange(ThreadExchange):
 
     def _read(self) -> None:
         turn = self.turn
+        turn.shows_time = False  # The prompt and the input are the chain's own.
         conversation = self._conversation([])
         frame = Frame(chain_tokens=self.call.prompt_tokens(turn.counter))
         recalled = turn.recall(conversation, frame)

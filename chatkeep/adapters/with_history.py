@@ -19,7 +19,7 @@ from chatkeep.adapters.sessions import AppSessions, Factory, StoredSessions
 from chatkeep.adapters.shapes import Keys
 from chatkeep.errors import UsageError
 from chatkeep.memory.api import Memory
-from chatkeep.memory.settings import as_filter, check_whole_number
+from chatkeep.memory.settings import FactKeys, as_fact_keys, as_filter, check_whole_number
 from chatkeep.memory.turn import Turn
 from chatkeep.models.gauge import Gauge
 from chatkeep.models.opening import open_memory_model
@@ -52,6 +52,7 @@ def with_history(
     recall_budget: int | None = None,
     summary_instructions: str | None = None,
     summary_words: int | None = None,
+    facts: FactKeys | None = None,
     lock_timeout: float | None = None,
     **unknown: Any,
 ) -> ChainWithHistory:
@@ -73,6 +74,7 @@ def with_history(
         "recall_budget": recall_budget,
         "summary_instructions": summary_instructions,
         "summary_words": summary_words,
+        "facts": None if facts is None else as_fact_keys(facts),
     }
     asked = _Asked({k: v for k, v in settings.items() if v is not None}, embeddings, lock_timeout)
     sessions: AppSessions | StoredSessions

@@ -36,7 +36,12 @@ def window_in(db: Database, thread: Thread, values: Mapping[str, Any]) -> Window
         rows = archive.load(db, map(thread.address, positions.values()))
         in_order = sorted(positions.items(), key=lambda item: item[1])
         messages = [rows[thread.address(seq)].message(id=uid) for uid, seq in in_order]
-    return Window(list(messages), positions, values.get("before", 0))
+    return Window(
+        list(messages),
+        positions,
+        values.get("before", 0),
+        archive.times(db, thread, positions.values()),
+    )
 
 
 def with_stubs(

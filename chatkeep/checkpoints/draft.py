@@ -149,6 +149,7 @@ class Draft(Snapshots):
     def pause(self) -> None:
         """Only a paused turn needs its tasks' results, and the checkpoints of graphs in tools."""
         nested = [put for put in self._puts if put.namespace]
+        self.thread.quotes = 1
         self._store([*nested, *self._steps()], self._writes)
         final = self.last or self.base
         self.thread.paused = final.checkpoint["id"] if final else None
@@ -169,6 +170,7 @@ class Draft(Snapshots):
         versions |= {name: self.get_next_version(versions.get(name), None) for name in values}
 
     def _store(self, puts: list[Put], writes: list[Writes]) -> None:
+        self.thread.quotes |= len(puts) > 1
         if old := self._unsaved:
             puts.insert(0, Put("", None, old.checkpoint, old.metadata, self._current_window()))
         if not (isinstance(self.saver, Saver) and self.saver.database is self.db):

@@ -74,10 +74,11 @@ class Saver(AsyncSaver):
     def drop_unused_values(self, thread_id: str) -> None:
         """Delete channel values that are stored apart and that no checkpoint refers to."""
 
-    def delete_checkpoints(self, thread_id: str) -> None:
+    def delete_checkpoints(self, thread_id: str) -> bool:
+        """Returns whether there were any."""
         with self.database.transaction():
-            for table in self.columns:
-                self.database.rows(f"DELETE FROM {table} WHERE thread_id = ?", thread_id)
+            statements = (f"DELETE FROM {t} WHERE thread_id = ? RETURNING 1" for t in self.columns)
+            return sum(len(self.database.rows(sql, thread_id)) for sql in statements) > 0
 
     def delete_thread(self, thread_id: str) -> None:
         if self.follower:

@@ -2,9 +2,10 @@
 
 import asyncio
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from chatkeep.cli.streaming import showing_reply
 from chatkeep.cli.text import count, plain
 from chatkeep.errors import ChatkeepError, UsageError
 from chatkeep.graph.compiled import ChatGraph
+from chatkeep.memory.erasing import Forgotten
 from chatkeep.messages import checked_id
 from chatkeep.storage import archive, threads
 
@@ -27,7 +29,8 @@ COMMANDS = {
     "/threads": "[NAME]  list the threads, or switch to one",
     "/history": "        show this thread",
     "/search": "WORDS   find messages in this thread",
-    "/facts": "        show what is known about you",
+    "/facts": "[set KEY=VALUE | delete KEY[=VALUE]]  show what is known about you, or correct it",
+    "/forget": "TEXT    erase the turns that hold this text",
     "/why": "        show what the model was given for its last reply",
     "/image": "PATH    attach an image to your next message",
     "/help": "        show this list",
@@ -46,6 +49,7 @@ class Conversation:
     images: list[dict[str, Any]]
     # One loop for the whole chat, since connections belong to it. It makes Ctrl-C a cancellation.
     _runner: asyncio.Runner = field(default_factory=asyncio.Runner)
+    _to_forget: Callable[[], Forgotten] | None = None
 
     def interact(self) -> None:
         keys = KeyBindings()
@@ -104,6 +108,8 @@ class Conversation:
     def _handle(self, line: str) -> bool:
         name, _, argument = line.strip().partition(" ")
         try:
+            if self._confirmed(line):
+                return True
             # A path such as /etc/hosts, or several lines, is a message.
             if name[:1] == "/" and name[1:].isalpha() and name.isascii() and "\n" not in line:
                 self._command(name, argument.strip())
@@ -121,6 +127,38 @@ class Conversation:
             async for chunk, _ in self.graph.astream(message, stream_mode="messages", **ids):
                 show(chunk.text)
         self.images = []
+
+    def _correct(self, argument: str) -> None:
+        action, _, rest = argument.partition(" ")
+        key, _, value = (part.strip() for part in rest.partition("="))
+        if action == "set":
+            self.graph.memory.set_fact(key, value, self.thread, self.user)
+        elif action == "delete":
+            self.graph.memory.delete_fact(key, self.thread, self.user, value=value or None)
+        elif action:
+            raise UsageError("Usage: /facts, /facts set KEY=VALUE or /facts delete KEY[=VALUE]")
+
+    def _offer_to_forget(self, text: str) -> None:
+        """With a user, in all their threads, since each can recall the others."""
+        forget = partial(
+            self.graph.memory.forget, None if self.user else self.thread, self.user, text
+        )
+        doomed = forget(dry_run=True)
+        if not (doomed.threads or doomed.facts):
+            return views.note("Nothing matched.")
+        views.show_doomed(doomed)
+        self._to_forget = forget
+        return views.note("Forget for good? [y/N]")
+
+    def _confirmed(self, line: str) -> bool:
+        """Whether the line answered the question. Anything but yes leaves all as it is."""
+        forget, self._to_forget = self._to_forget, None
+        answer = line.strip().lower()
+        if forget and answer in ("y", "yes"):
+            views.show_forgotten(forget())
+        elif forget:
+            views.note("Nothing was forgotten.")
+        return bool(forget) and answer in ("y", "yes", "n", "no")
 
     def _command(self, name: str, argument: str) -> None:
         memory = self.graph.memory
@@ -140,7 +178,10 @@ class Conversation:
             case "/search", _ if argument:
                 views.show_found(memory.search(argument, self.thread))
             case "/facts", _:
+                self._correct(argument)
                 views.show_facts(memory.facts(self.thread, self.user))
+            case "/forget", _ if argument:
+                self._offer_to_forget(argument)
             case "/why", _:
                 views.show_explanation(memory.explain(self.thread))
             case "/image", _ if argument:

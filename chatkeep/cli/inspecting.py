@@ -1,6 +1,9 @@
 """The commands that look at stored conversations, or erase them. None loads a model."""
 
+import re
 import sys
+from datetime import timedelta
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -53,16 +56,27 @@ def facts(
     thread: AnyThread = None,
     user: User = None,
     delete: Annotated[str | None, typer.Option(metavar="KEY", help="Delete a wrong fact.")] = None,
+    set_: Annotated[
+        str | None, typer.Option("--set", metavar="KEY", help="Set a fact by hand.")
+    ] = None,
+    value: Annotated[
+        str | None, typer.Option(help="The value to set, or the one to delete.")
+    ] = None,
     db: Db = None,
     json: Json = False,
 ) -> None:
-    """List what is known about the user."""
+    """List what is known about the user, or correct it."""
     from chatkeep.cli import views
 
-    with options.existing_memory(db) as memory:
+    if set_ is not None and value is None:
+        set_, _, value = set_.partition("=")
+    with options.existing_memory(db, create=set_ is not None) as memory:
         thread = options.thread_or_user(memory, thread, user)
-        if delete is not None:
-            memory.delete_fact(delete, thread, user)
+        if set_ is not None:
+            memory.set_fact(set_, value or "", thread, user)
+            views.note(f"Set {set_}.")
+        elif delete is not None:
+            memory.delete_fact(delete, thread, user, value=value)
             views.note(f"Deleted {delete}.")
         else:
             (print_json if json else views.show_facts)(memory.facts(thread, user))
@@ -83,25 +97,56 @@ def forget(
     containing: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Only the turns that hold this text.")
     ] = None,
+    message: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only this message's turn.")
+    ] = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Threads idle this long, as in 90d.")
+    ] = None,
+    everywhere: Annotated[
+        bool, typer.Option("--everywhere", help="Look for the text in every thread.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     db: Db = None,
     json: Json = False,
 ) -> None:
-    """Erase a thread, a user, or the turns that hold a text."""
+    """Erase a thread, a user, some turns, or idle threads."""
     from chatkeep.cli import views
 
-    if thread is None and user is None and containing is None:
-        raise UsageError("Say what to forget, with --thread, --user or --containing.")
+    if all(choice is None for choice in (thread, user, containing, message, older_than)):
+        raise UsageError("Say what to forget, with --thread, --user, --containing or --older-than.")
+    age = None if older_than is None else _duration(older_than)
     with options.existing_memory(db) as memory:
-        thread = options.thread_or_user(memory, thread, user)
-        doomed = memory.forget(thread, user, containing, dry_run=True)
-        if doomed.threads and not yes:
-            views.show_doomed(doomed)
-            print("Forget for good? [y/N] ", end="", file=sys.stderr, flush=True)
-            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise UsageError("Nothing was forgotten. Answer y, or pass --yes.")
-        erased = memory.forget(thread, user, containing)
+        if thread is not None or not (everywhere or message or age):
+            thread = options.thread_or_user(memory, thread, user)
+        erase = partial(
+            memory.forget,
+            thread,
+            user,
+            containing,
+            message_id=message,
+            older_than=age,
+            everywhere=everywhere,
+        )
+        if dry_run or not yes:
+            erased = erase(dry_run=True)
+            if erased.threads or erased.facts or dry_run:
+                views.show_doomed(erased)
+            if (erased.threads or erased.facts) and not dry_run:
+                print("Forget for good? [y/N] ", end="", file=sys.stderr, flush=True)
+                if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                    raise UsageError("Nothing was forgotten. Answer y, or pass --yes.")
+        if not dry_run:
+            erased = erase()
     if json:
         print_json({name: value for name, value in vars(erased).items() if name != "sample"})
-    else:
+    elif not dry_run:
         views.show_forgotten(erased)
+
+
+def _duration(text: str) -> timedelta:
+    units = {"h": "hours", "d": "days", "w": "weeks"}
+    if not (match := re.fullmatch(r"(\d{1,4}) ?([hdw])", text.strip().lower())):
+        raise UsageError(f"--older-than takes hours, days or weeks, as in 90d, not {text!r}.")
+    return timedelta(**{units[match[2]]: int(match[1])})

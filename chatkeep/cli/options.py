@@ -31,6 +31,10 @@ Db = Annotated[
     Option(help="A SQLite file or postgresql:// URL. [default: in your data folder; CHATKEEP_DB]"),
 ]
 Budget = Annotated[int | None, Option(min=1, help="Most tokens in a request. [CHATKEEP_BUDGET]")]
+Facts = Annotated[
+    str | None, Option(help="off, or the keys to learn, as in name,diet. [CHATKEEP_FACTS]")
+]
+Timezone = Annotated[str | None, Option(help="Such as Asia/Shanghai. [CHATKEEP_TIMEZONE]")]
 Thread = Annotated[str, Option("--thread", "-t", help="The conversation.")]
 AnyThread = Annotated[str | None, Option("--thread", "-t", help="The conversation.")]
 User = Annotated[str | None, Option("--user", "-u", help="The person; their threads share memory.")]
@@ -58,7 +62,7 @@ def is_new(location: str) -> bool:
     return "://" not in path and not Path(path).expanduser().exists()
 
 
-def existing_memory(db: str | None) -> "Memory":
+def existing_memory(db: str | None, create: bool = False) -> "Memory":
     """Looking must not create a file, least of all under a mistyped name."""
     from chatkeep.memory.api import Memory
     from chatkeep.storage.opening import open_database
@@ -72,6 +76,8 @@ def existing_memory(db: str | None) -> "Memory":
                     f"{database.name} holds no chatkeep threads. To bring old histories in, run "
                     "`chatkeep import` on it."
                 )
+        return Memory(location)
+    if create:
         return Memory(location)
     if settings.db:
         raise UsageError(f"There is no database at {settings.db}. Check --db and CHATKEEP_DB.")

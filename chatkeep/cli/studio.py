@@ -36,6 +36,10 @@ def studio(
     budget: Budget = None,
     port: Annotated[int, typer.Option(help="The server's port on 127.0.0.1.")] = 2024,
     browser: Annotated[bool, typer.Option(help="Open Studio in the browser.")] = True,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(help="Another site that may use the server. [CHATKEEP_ORIGINS]"),
+    ] = None,
 ) -> None:
     """Open the threads in LangGraph Studio."""
     with needs_extra("studio"):
@@ -59,6 +63,7 @@ def studio(
         "CHATKEEP_BASE_URL": settings.base_url or "",
         "CHATKEEP_BUDGET": str(settings.budget or ""),
         "CHATKEEP_DB": location,
+        "CHATKEEP_ORIGINS": ",".join(allow_origin or [settings.origins]),
     }
     command = [sys.executable, "-m", "langgraph_cli", "dev", "--no-reload", "--port", str(port)]
     with tempfile.TemporaryDirectory(prefix="chatkeep-studio-") as folder:

@@ -14,10 +14,12 @@ from chatkeep.cli.options import (
     BaseUrl,
     Budget,
     Db,
+    Facts,
     Images,
     Json,
     Model,
     Thread,
+    Timezone,
     User,
 )
 from chatkeep.cli.text import plain, print_json
@@ -31,6 +33,8 @@ def chat(
     base_url: BaseUrl = None,
     db: Db = None,
     budget: Budget = None,
+    facts: Facts = None,
+    timezone: Timezone = None,
     image: Images = None,
 ) -> None:
     """Chat in the terminal, or answer each line from a pipe."""
@@ -38,7 +42,9 @@ def chat(
     from chatkeep.graph.create import graph_from
 
     images = [image_block(path) for path in image or ()]
-    settings = options.environment(model=model, base_url=base_url, db=db, budget=budget)
+    settings = options.environment(
+        model=model, base_url=base_url, db=db, budget=budget, facts=facts, timezone=timezone
+    )
     with graph_from(settings) as graph:
         conversation = Conversation(
             graph, settings.model, without_password(settings.db_or_default()), thread, user, images
@@ -60,6 +66,8 @@ def ask(
     base_url: BaseUrl = None,
     db: Db = None,
     budget: Budget = None,
+    facts: Facts = None,
+    timezone: Timezone = None,
     image: Images = None,
     json: Json = False,
 ) -> None:
@@ -75,7 +83,9 @@ def ask(
         )
     message = to_messages(with_images(text, images))
     with graph_from(
-        options.environment(model=model, base_url=base_url, db=db, budget=budget)
+        options.environment(
+            model=model, base_url=base_url, db=db, budget=budget, facts=facts, timezone=timezone
+        )
     ) as graph:
         reply = graph.invoke(message, thread_id=thread, user_id=user)["messages"][-1]
         if json:

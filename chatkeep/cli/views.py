@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
     from chatkeep.memory.api import ThreadInfo
+    from chatkeep.memory.erasing import Forgotten
     from chatkeep.memory.explanation import Explanation
-    from chatkeep.memory.forgetting import Forgotten
     from chatkeep.storage.records import Fact
 
 console = Console(highlight=False, markup=False, emoji=False)
@@ -105,8 +105,10 @@ def show_facts(facts: Sequence["Fact"]) -> None:
     if not facts:
         note("No facts yet. With --user they are learned every turn; without, with each summary.")
     for fact in facts:
-        console.print(Text.assemble((f"{one_line(fact.key)}: ", "bold"), plain(fact.value)))
+        key = f"({fact.speaker}) {fact.key}" if fact.speaker else fact.key
+        console.print(Text.assemble((f"{one_line(key)}: ", "bold"), plain(fact.value)))
         source = f'  "{fact.quote}" ({_when(fact.created_at)}, in {fact.thread_id})'
+        source = source if fact.message_id else f"  set by hand ({_when(fact.created_at)})"
         earlier = [f"  before: {old.value} ({_when(old.created_at)})" for old in fact.earlier[::-1]]
         console.print(Text(plain("\n".join([source, *earlier])), "dim"))
 
@@ -164,7 +166,16 @@ def show_doomed(doomed: "Forgotten") -> None:
 
 
 def show_forgotten(erased: "Forgotten") -> None:
-    done = f"Forgot {describe_forgotten(erased)}." if erased.threads else "Nothing matched."
+    done = (
+        f"Forgot {describe_forgotten(erased)}."
+        if erased.threads or erased.facts
+        else "Nothing matched."
+    )
+    if erased.scrub_pending:
+        done += (
+            f" The text is still in the file's bytes, because {erased.scrub_pending}. chatkeep "
+            "removes it when it next can."
+        )
     console.print(Text(done), soft_wrap=True)
 
 

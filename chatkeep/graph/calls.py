@@ -13,7 +13,7 @@ from chatkeep.errors import UsageError
 from chatkeep.messages import blocks_of, checked_id, readable, to_messages, user_of
 
 _EXAMPLE = 'graph.invoke("hi", thread_id="t1")'
-_IDS = ("thread_id", "session_id", "user_id")
+_IDS = ("thread_id", "session_id", "user_id", "timezone")
 _COORDINATES = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
 
 
@@ -40,6 +40,8 @@ def read_call(
         )
     thread_id, user_id = checked_id(thread_id), user_of(_first(layers, "user_id"))
     ids = {"thread_id": thread_id} | ({} if user_id is None else {"user_id": user_id})
+    if zone := _first(layers, "timezone"):
+        ids["timezone"] = zone
     standard = {key: value for key, value in (config or {}).items() if key in CONFIG_KEYS}
     return Call(thread_id, user_id, cast(RunnableConfig, standard | {"configurable": given | ids}))
 

@@ -62,7 +62,7 @@ class ChatGraph(MemoryOwner, Plain):
             yield from reader.read(chunks, partial(self._end, session))
         finally:
             session.turn.release()
-        session.turn.run_upkeep("embed")
+        session.turn.run_upkeep("index", "embed")
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
@@ -78,7 +78,7 @@ class ChatGraph(MemoryOwner, Plain):
                     yield chunk
         finally:
             await session.turn.arelease()
-        await session.turn.arun_upkeep("embed")
+        await session.turn.arun_upkeep("index", "embed")
 
     def astream_events(
         self, input: Any, config: RunnableConfig | None = None, **options: Any

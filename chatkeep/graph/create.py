@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import tzinfo
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -17,7 +18,7 @@ from chatkeep.environment import Environment
 from chatkeep.errors import UsageError
 from chatkeep.graph.compiled import ChatGraph
 from chatkeep.memory.api import LOCK_TIMEOUT, Memory
-from chatkeep.memory.settings import SUMMARY_WORDS, Settings, check_whole_number
+from chatkeep.memory.settings import SUMMARY_WORDS, FactKeys, Settings, check_whole_number
 from chatkeep.models.model import Model
 from chatkeep.models.opening import open_memory_model, open_model
 from chatkeep.models.providers import prefix_of
@@ -52,6 +53,8 @@ def create_graph(
     recall_budget: int | None = None,
     max_tool_steps: int = 10,
     keep_checkpoints: int = 10,
+    facts: FactKeys = True,
+    timezone: str | tzinfo | None = None,
     background: bool | None = None,
     upkeep_callbacks: Sequence[BaseCallbackHandler] = (),
     lock_timeout: float = LOCK_TIMEOUT,
@@ -67,6 +70,8 @@ def create_graph(
         embeddings=embeddings,
         summary_instructions=summary_instructions,
         summary_words=summary_words,
+        facts=facts,
+        timezone=timezone,
         background=background,
         upkeep_callbacks=upkeep_callbacks,
         lock_timeout=lock_timeout,
@@ -111,6 +116,8 @@ def graph_from(environment: Environment, **options: Any) -> ChatGraph:
         api_key=key.get_secret_value() if key else None,
         db=environment.db_or_default(),
         budget=environment.budget,
+        facts=environment.fact_keys,
+        timezone=environment.timezone,
         **options,
     )
 

@@ -35,7 +35,7 @@ class Node(Runnable[State, Update]):
     def __init__(
         self,
         function: Callable[[State, RunnableConfig], Update],
-        coroutine: Callable[[State, RunnableConfig], Awaitable[Update]] | None = None,
+        coroutine: Callable[[State, RunnableConfig], Awaitable[Update]],
         needs_reader: bool = True,
     ) -> None:
         self.function, self.coroutine, self.needs_reader = function, coroutine, needs_reader
@@ -46,8 +46,6 @@ class Node(Runnable[State, Update]):
     async def ainvoke(
         self, input: State, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Update:
-        if self.coroutine is None:
-            return self.invoke(input, config)
         return await self.coroutine(input, self._if_wanted(config or {}))
 
     def _if_wanted(self, config: RunnableConfig) -> RunnableConfig:

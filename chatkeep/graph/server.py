@@ -4,12 +4,18 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
 
+from chatkeep.environment import Environment
+from chatkeep.graph.guard import OriginGuard
 from chatkeep.graph.studio import ServerSaver, keep_listed, shared
 
 # The server may import this file once for each name, so they share through `shared`.
 graph, _threads = shared()
-app = Starlette(lifespan=lambda app: keep_listed(_threads))
+app = Starlette(
+    lifespan=lambda app: keep_listed(_threads),
+    middleware=[Middleware(OriginGuard, Environment().origins.replace(",", " ").split())],
+)
 
 
 @asynccontextmanager

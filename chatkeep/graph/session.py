@@ -17,7 +17,7 @@ from chatkeep.errors import UsageError
 from chatkeep.graph.calls import Call, configured
 from chatkeep.memory import appending
 from chatkeep.memory.api import Memory
-from chatkeep.memory.forgetting import Eraser
+from chatkeep.memory.forgetting import delete_thread
 from chatkeep.memory.tool_loop import ToolLoop
 from chatkeep.memory.turn import TURN_KEY, refuse_empty_id
 from chatkeep.nodes.context import RUN_KEY, GraphSettings, Run
@@ -34,7 +34,10 @@ class Session:
 
     def __init__(self, memory: Memory, settings: GraphSettings, call: Call, name: str) -> None:
         self.memory, self.settings, self.call = memory, settings, call
-        self.turn = memory.turn(name, call.user_id)
+        self.turn = memory.turn(
+            name, call.user_id, timezone=call.config["configurable"].get("timezone")
+        )
+        self.turn.shows_time = True
         self.turn.has_tools = settings.tools is not None
         self.mid_turn = False  # The run starts inside a turn that is not stored yet.
         self._new_turn = False
@@ -61,7 +64,7 @@ class Session:
         if not thread.id:
             self._adopt_stock_checkpoint(refuse_empty_id(thread), memory.saver.get_tuple(latest))
         elif memory.in_memory and thread.checkpointed and not any(memory.saver.list(latest)):
-            Eraser(memory.db, memory.saver).erase(thread.name, None, None)  # As the saver has.
+            delete_thread(memory.db, memory.saver, thread.name)  # As the saver has.
             return threads.for_user(memory.db, thread.name, self.call.user_id)
         return thread
 

@@ -20,7 +20,7 @@ from chatkeep.nodes.respond import arespond, respond
 from chatkeep.nodes.state import Conversation, State
 from chatkeep.nodes.summarize import asummarize, summarize
 from chatkeep.nodes.tools import atools, tools
-from chatkeep.nodes.trim import trim
+from chatkeep.nodes.trim import atrim, trim
 from chatkeep.request.repair import tool_calls
 
 
@@ -28,7 +28,7 @@ def wire() -> StateGraph[Any, Any, Any, Any]:
     graph = StateGraph(State, input_schema=MessagesState, output_schema=Conversation)
     graph.add_node("interpret", Node(interpret, ainterpret))
     graph.add_node("recall", Node(recall, arecall))
-    graph.add_node("trim", Node(trim))
+    graph.add_node("trim", Node(trim, atrim))
     graph.add_node("respond", Node(respond, arespond))
     graph.add_node("tools", Node(tools, atools))
     graph.add_node("commit", Node(commit, acommit, needs_reader=False))
@@ -63,4 +63,6 @@ def after_tools(state: State, config: RunnableConfig) -> Literal["respond", "com
 
 def upkeep_due(state: State, config: RunnableConfig) -> list[Literal["extract", "summarize"]]:
     """Nothing is left for the graph when upkeep runs in the background."""
-    return [kind for kind in run_of(config).turn.upkeep_due if kind != "embed"]
+    return [
+        kind for kind in run_of(config).turn.upkeep_due if kind == "extract" or kind == "summarize"
+    ]

@@ -1,10 +1,12 @@
 """`Memory`: the stored conversations, and turns on them."""
 
+import logging
 import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta, tzinfo
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakKeyDictionary
@@ -19,22 +21,26 @@ from langgraph.checkpoint.memory import InMemorySaver
 from chatkeep.checkpoints.opening import saver_for
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import ChatkeepError, ModelError, UsageError
-from chatkeep.memory import appending, explanation, facts, upkeep
+from chatkeep.memory import appending, explanation, fact_changes, old_facts, upkeep
+from chatkeep.memory.erasing import Forgotten
 from chatkeep.memory.explanation import Explanation
-from chatkeep.memory.forgetting import Eraser, Forgotten
-from chatkeep.memory.settings import SUMMARY_WORDS, Settings, as_filter
-from chatkeep.memory.turn import Turn
+from chatkeep.memory.fact_checks import holds_one
+from chatkeep.memory.facts import listed as listed_facts
+from chatkeep.memory.forgetting import Forgetter, delete_thread
+from chatkeep.memory.settings import SUMMARY_WORDS, FactKeys, Settings, as_fact_keys, as_filter
+from chatkeep.memory.turn import Turn, refuse_empty_id
 from chatkeep.memory.upkeep import Job, Upkeep
 from chatkeep.memory.windows import WindowCache
-from chatkeep.messages import checked_id, checked_user, to_messages
+from chatkeep.messages import checked_id, checked_user, to_messages, well_formed
 from chatkeep.models.gauge import Gauge
 from chatkeep.models.opening import open_memory_model
 from chatkeep.models.providers import DEFAULT_RECALL
 from chatkeep.models.tokens import CounterSpec, make_counter
 from chatkeep.models.wrappers import Chat
+from chatkeep.request.clock import as_zone
 from chatkeep.request.shares import DEFAULT_BUDGET
 from chatkeep.request.window import MessageFilter
-from chatkeep.search import ranking
+from chatkeep.search import index, ranking
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database, Location
 from chatkeep.storage.locks import Lease
@@ -46,7 +52,10 @@ if TYPE_CHECKING:
     from chatkeep.adapters.chat_history import ChatHistory
     from chatkeep.search.vectors import Vectors
 
+logger = logging.getLogger(__name__)
+
 LOCK_TIMEOUT = 120.0
+_LONGEST_FACT = 300
 
 # Graphs that share an InMemorySaver share its threads, so they must share their archive too.
 _in_memory: WeakKeyDictionary[InMemorySaver, Database] = WeakKeyDictionary()
@@ -80,6 +89,8 @@ class Memory:
         recall_budget: int | None = None,
         summary_instructions: str | None = None,
         summary_words: int = SUMMARY_WORDS,
+        facts: FactKeys = True,
+        timezone: str | tzinfo | None = None,
         background: bool | None = None,
         upkeep_callbacks: Sequence[BaseCallbackHandler] = (),
         lock_timeout: float = LOCK_TIMEOUT,
@@ -94,6 +105,8 @@ class Memory:
             recall_budget=DEFAULT_RECALL if recall_budget is None else recall_budget,
             summary_instructions=summary_instructions,
             summary_words=summary_words,
+            facts=as_fact_keys(facts),
+            timezone=as_zone(timezone),
         )
         # An InMemorySaver's archive lasts as long as that saver, not until `close`.
         self.in_memory = db is None and isinstance(checkpointer, InMemorySaver)
@@ -105,7 +118,7 @@ class Memory:
         own_saver = saver_for(self.db)
         own_saver.follower = _Follower(self.db)
         self.saver: BaseCheckpointSaver[Any] = checkpointer or own_saver
-        self.lock_timeout = lock_timeout
+        self.lock_timeout, self._closed = lock_timeout, False
         self.background = not self.in_memory if background is None else background
         self.vectors: Vectors | None = None
         self.windows = WindowCache()
@@ -121,9 +134,12 @@ class Memory:
 
         self.vectors = self.upkeep.vectors = vectors.Vectors(self.db, embeddings)
 
-    def turn(self, thread_id: str, user_id: str | None = None) -> Turn:
+    def turn(
+        self, thread_id: str, user_id: str | None = None, *, timezone: str | tzinfo | None = None
+    ) -> Turn:
         """One exchange on a thread, for `with` or `async with`. It holds the thread meanwhile."""
-        return Turn(self, thread_id, user_id)
+        settings = replace(self.settings, timezone=as_zone(timezone)) if timezone else None
+        return Turn(self, thread_id, user_id, settings)
 
     def chat_history(
         self, session_id: str, user_id: str | None = None, import_from: Any = None
@@ -151,7 +167,12 @@ class Memory:
         with self.db.transaction():
             if thread.notes["skipped"]:
                 threads.advance_notes(self.db, thread, blank_notes())
-            threads.mark_due(self.db, thread, summary=thread.head, facts=thread.head)
+            threads.mark_due(
+                self.db,
+                thread,
+                summary=thread.head,
+                facts=thread.head * (self.settings.facts is not False),
+            )
         for kind in ("summarize", "extract"):
             job = Job(kind, thread.name, thread.scope, self.settings)
             try:
@@ -183,21 +204,22 @@ class Memory:
         with self.lock(thread_id, user_id) as thread:
             if added:
                 appending.append(self.db, thread, added)
-        self._embed(thread, len(added))
+        self._after_append(thread, added)
 
     async def aappend(self, thread_id: str, messages: Any, user_id: str | None = None) -> None:
         added = _dated(messages)
         async with self.alock(thread_id, user_id) as thread:
             if added:
                 await in_thread(appending.append, self.db, thread, added)
-        if self.vectors:
-            await in_own_thread(self._embed, thread, len(added))
+        await (in_own_thread if self.vectors else in_thread)(self._after_append, thread, added)
 
-    def _embed(self, thread: Thread, messages: int) -> None:
-        """No turn may follow an append, so its vectors are written before it returns."""
-        if self.vectors and messages:
+    def _after_append(self, thread: Thread, added: list[BaseMessage]) -> None:
+        """No turn may follow an append, so it is made searchable before it returns."""
+        if any(index.is_long(message.text) for message in added):
+            index.finish(self.db, thread.scope)
+        if self.vectors and added:
             job = Job("embed", thread.name, thread.scope, self.settings)
-            self.upkeep.run_inline(job, steps=self.vectors.batches(messages))
+            self.upkeep.run_inline(job, steps=self.vectors.batches(len(added)))
 
     def search(
         self,
@@ -209,6 +231,7 @@ class Memory:
     ) -> list[BaseMessage]:
         """Matching messages, best first. `response_metadata` has their time and thread."""
         branch = archive.live(self._scope(thread_id, user_id))
+        index.finish(self.db, branch.thread.scope)
         rows = ranking.search(self.db, branch, query, thread_id is not None, max(limit, 1))[:limit]
         names = threads.names(self.db, [row.address // THREAD_SPAN for row in rows])
         found = [row.dated() for row in rows]
@@ -216,16 +239,45 @@ class Memory:
             message.response_metadata["thread_id"] = names.get(row.address // THREAD_SPAN)
         return found
 
-    def facts(self, thread_id: str | None = None, user_id: str | None = None) -> list[Fact]:
-        """The current facts that a turn on this thread, or by this user, would know."""
-        return facts.current(self.db, archive.live(self._settled(thread_id, user_id)))
+    def facts(
+        self, thread_id: str | None = None, user_id: str | None = None, *, withdrawn: bool = False
+    ) -> list[Fact]:
+        """The current facts of this thread or user or, instead, those that were `withdrawn`."""
+        return listed_facts(self.db, archive.live(self._settled(thread_id, user_id)), withdrawn)
+
+    def set_fact(
+        self,
+        key: str,
+        value: str,
+        thread_id: str | None = None,
+        user_id: str | None = None,
+        *,
+        replace: bool | None = None,
+    ) -> None:
+        """Add a value by hand. By default it replaces others only for keys such as "home"."""
+        key, value = _fact_text("key", key), _fact_text("value", value)
+        thread = self._settled(thread_id, user_id)
+        with self.db.transaction():
+            if thread_id is not None and not thread.id:
+                threads.claim(self.db, refuse_empty_id(thread))
+            scope = thread.scope or threads.new_scope(self.db, thread.user_id)
+            replaces = holds_one(key) if replace is None else replace
+            fact_changes.set_by_hand(self.db, scope, key, value, replaces)
 
     def delete_fact(
-        self, key: str, thread_id: str | None = None, user_id: str | None = None
+        self,
+        key: str,
+        thread_id: str | None = None,
+        user_id: str | None = None,
+        *,
+        value: str | None = None,
     ) -> None:
-        """Delete a wrong fact and its earlier values. The messages stay."""
-        if not facts.delete(self.db, self._settled(thread_id, user_id).scope, key):
-            raise UsageError(f"There is no fact named {key!r}.")
+        """Delete one wrong value, or a key with all its values. The messages stay."""
+        scope = self._settled(thread_id, user_id).scope
+        with self.db.transaction():
+            if not fact_changes.delete(self.db, scope, key, value):
+                with_value = "" if value is None else f" with the value {value!r}"
+                raise UsageError(f"There is no fact named {key!r}{with_value}.")
 
     def explain(self, thread_id: str) -> Explanation | None:
         """The last turn's request, part by part. None if the thread has had no turn."""
@@ -237,23 +289,35 @@ class Memory:
         user_id: str | None = None,
         containing: str | None = None,
         *,
+        message_id: str | None = None,
+        older_than: timedelta | None = None,
+        everywhere: bool = False,
         dry_run: bool = False,
     ) -> Forgotten:
-        """Erase a thread or a user or, with `containing`, only their turns that hold that text."""
-        self._scope(thread_id, user_id)
-        if containing is not None and not containing.strip():
-            raise UsageError("containing is empty. Leave it out to forget everything.")
-        name = None if thread_id is None else checked_id(thread_id)
-        erased = Eraser(self.db, self.saver, dry_run).erase(name, checked_user(user_id), containing)
+        """Erase a thread or a user, or only the part that one of the other arguments picks."""
+        ids = None if thread_id is None else checked_id(thread_id), checked_user(user_id)
+        _check_forget(ids != (None, None), containing, message_id, older_than, everywhere)
+        forgetter = Forgetter(self.db, self.saver, dry_run)
+        if containing is not None:
+            erased = forgetter.containing(containing, *ids)
+        elif message_id is not None:
+            erased = forgetter.message(checked_id(message_id, "message_id"), *ids)
+        elif older_than is not None:
+            erased = forgetter.idle(older_than, *ids)
+        else:
+            erased = forgetter.everything_of(*ids)
         if not dry_run:
             self.windows.clear()
-            self.db.scrub()
+            erased.scrub_pending = self.db.scrub()
+        if erased.scrub_pending:
+            logger.warning("The rows are deleted, but their bytes wait: %s.", erased.scrub_pending)
         return erased
 
     def close(self) -> None:
         """Wait a little for pending upkeep, and release the database."""
         self.upkeep.wait(monotonic() + upkeep.WAIT_SECONDS)
-        if not self.in_memory:
+        if not (self.in_memory or self._closed):
+            self._closed = True
             self.upkeep.close()
             self.db.close()
 
@@ -298,6 +362,37 @@ class Memory:
         return threads.user_scope(self.db, user)
 
 
+def _check_forget(
+    has_ids: bool,
+    containing: str | None,
+    message_id: str | None,
+    older_than: object,
+    everywhere: bool,
+) -> None:
+    """A vague call must erase nothing."""
+    if sum(choice is not None for choice in (containing, message_id, older_than)) > 1:
+        raise UsageError("Pass only one of containing, message_id and older_than.")
+    if containing is not None and not containing.strip():
+        raise UsageError("containing is empty. Leave it out to forget everything.")
+    if older_than is not None and not (
+        isinstance(older_than, timedelta) and older_than > timedelta()
+    ):
+        raise UsageError(f"older_than must be as in timedelta(days=90), not {older_than!r:.60}.")
+    if everywhere and (has_ids or containing is None):
+        raise UsageError("everywhere=True goes with containing=, and with no thread_id or user_id.")
+    if not (has_ids or everywhere or older_than or message_id is not None):
+        raise UsageError(
+            'Say whose memory: pass thread_id="..." or user_id="...", or everywhere=True.'
+        )
+
+
+def _fact_text(name: str, text: object) -> str:
+    line = " ".join(well_formed(text).replace("\0", "").split()) if isinstance(text, str) else ""
+    if not 0 < len(line) <= _LONGEST_FACT:
+        raise UsageError(f"A fact's {name} must be text of 1 to {_LONGEST_FACT} characters.")
+    return line
+
+
 def _dated(given: Any) -> list[BaseMessage]:
     messages = to_messages(given)
     for message in messages:
@@ -313,7 +408,8 @@ def _open(location: Location | None) -> Database:
         )
     db = open_database(location)
     try:
-        migrate(db, saver_for(db).create_tables)
+        migrate(db, saver_for(db).create_tables, old_facts.upgrade_all)
+        db.scrub(soon=True)  # One may have been cut short.
     except BaseException:
         db.close()
         raise
@@ -327,7 +423,7 @@ class _Follower:
     db: Database
 
     def thread_deleted(self, thread_id: str) -> None:
-        Eraser(self.db, saver_for(self.db)).erase(thread_id, None, None)
+        delete_thread(self.db, saver_for(self.db), thread_id)
 
     def thread_copied(self, source: str, target: str) -> None:
         if (thread := threads.named(self.db, source)).id:

@@ -1,160 +1,191 @@
-"""Learning facts about the user, each checked against the user's own words."""
+"""Learning facts from the user's stored messages, and ending those that have changed."""
 
 import logging
-import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.errors import RefusedError
-from chatkeep.memory import facts
-from chatkeep.memory.facts import Finding, topic_of
+from chatkeep.memory import (
+    cues,
+    fact_changes,
+    fact_checks,
+    fact_endings,
+    fact_questions,
+    facts,
+    statements,
+)
+from chatkeep.memory.fact_changes import Finding, speaker_of
+from chatkeep.memory.fact_checks import Said
+from chatkeep.memory.fact_questions import Question
 from chatkeep.memory.settings import Settings
-from chatkeep.models.gauge import ThreadGauge
-from chatkeep.models.model import UnusableAnswerError
+from chatkeep.messages import strings
+from chatkeep.models.model import Model, UnusableAnswerError
 from chatkeep.models.structured import json_object
-from chatkeep.request.quoting import fact_line
-from chatkeep.search.terms import comparable, terms
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
-from chatkeep.storage.records import Fact, Stored
+from chatkeep.storage.records import Stored, Thread
 
 logger = logging.getLogger(__name__)
 
-_INSTRUCTIONS = (
-    "List the lasting facts that the user states about themselves, such as name, home, work, "
-    "family, health and tastes. Skip questions and requests. Do not answer the messages.\n"
-    'Reply in JSON, as {"facts": [{"quote": ..., "key": ..., "value": ...}]}. Copy each quote and '
-    "value from the user's words."
-)
-# Without examples, small models fill the fields with the words that describe them.
-_EXAMPLES = [
-    HumanMessage("How far away is the moon? Write me a poem about it."),
-    AIMessage('{"facts": []}'),
-    HumanMessage("Morning! I work as a welder and I have two parrots. Any tips?"),
-    AIMessage(
-        '{"facts": [{"quote": "I work as a welder", "key": "job", "value": "welder"}, '
-        '{"quote": "I have two parrots", "key": "pets", "value": "two parrots"}]}'
-    ),
-]
-_KNOWN = "\nFor a change to one of these, use its key and give the whole new value:\n"
-_TEXT = {"type": "string", "maxLength": 200}
-_FACT = {"quote": _TEXT, "key": {"type": "string", "maxLength": 40}, "value": _TEXT}
-_ITEM = {"type": "object", "properties": _FACT, "required": [*_FACT], "additionalProperties": False}
-_SCHEMA = {
-    "type": "object",
-    "properties": {"facts": {"type": "array", "items": _ITEM, "maxItems": 8}},
-    "required": ["facts"],
-    "additionalProperties": False,
-}
-_NOT_FACTS = ("greeting", "question", "reminder", "request", "task", "topic")
-_BACKLOG = 600
-_LONGEST = 300
+_BACKLOG, _BACKLOG_CHARACTERS = 600, 8_000_000
+_LOOK_BACK = 16  # Messages in which a game or a question may have begun.
+_AT_ONCE, _AT_ONCE_IF_SMALL = 100, 2  # Messages in one request.
+_CANDIDATES = 40
 
 
-class Statement(NamedTuple):
-    text: str
+class Ending(NamedTuple):
+    rows: list[facts.Row]
+    words: str
     source: Stored
 
 
 def extract_next(db: Database, settings: Settings, scope: int, config: RunnableConfig) -> bool:
     """Read one request's worth of the scope's unread user messages. False if none was due."""
     thread, model = threads.with_facts_due(db, scope), settings.memory_model
-    if thread is None or model is None:
+    if thread is None or model is None or settings.facts is False:
         return False
-    branch, cursor = archive.live(thread), thread.notes["extracted"]
-    rows = list(islice(archive.read(db, branch, cursor), _BACKLOG))
-    reached = rows[-1].seq if len(rows) == _BACKLOG else max(cursor, thread.last_seq)
-    inputs = settings.visible_rows([row for row in rows if row.fields["type"] == "human"])
-    statements = [Statement(text, row) for row in inputs if (text := row.message().text).strip()]
+    cursor = thread.notes["extracted"]
+    rows, more = _backlog(archive.read(db, archive.live(thread), cursor))
+    reached = rows[-1].seq if more else max(cursor, thread.last_seq)
+    context = archive.newest(db, thread, _LOOK_BACK, up_to=cursor)
+    unread = (s for s in _said(settings.visible_rows([*context, *rows]), cursor) if s.clauses)
+    extractor = _Extractor(model, settings, thread, config)
+    batch, following = extractor.first_batch(unread)
+    reached = following.seq - 1 if following else reached
     found: list[Finding] = []
-    if statements:
-        known = facts.current(db, branch)
-        request, count = _request(model.gauge.of(thread.name), settings.budget, statements, known)
-        try:
-            answer = model.complete(request, config, thread.name, cap=1000, schema=_SCHEMA)
-            found += _checked(answer, statements[:count], known)
-        except (RefusedError, UnusableAnswerError) as error:  # Trying again would not help.
-            logger.warning("Extraction failed: %s: %s", type(error).__name__, error)
-        if count < len(statements):
-            reached = statements[count].source.seq - 1
+    endings: list[Ending] = []
+    try:
+        found = extractor.additions(batch)
+        known = facts.standing(db, archive.live(thread))
+        endings = [ending for said in batch[:1] for ending in extractor.endings(said, known, found)]
+    except (RefusedError, UnusableAnswerError) as error:  # Trying again would not help.
+        logger.warning("Extraction failed: %s: %s", type(error).__name__, error)
     with db.transaction():
         if threads.advance_notes(db, thread, {"extracted": reached}):
-            for finding in found:
-                facts.save(db, thread, finding)
+            for ended, words, source in endings:
+                fact_changes.end(db, ended, source, words)
+                if cues.FORGET.search(words):
+                    fact_changes.mute(db, scope, ended)
+            for finding in sorted(found, key=lambda finding: finding.source.seq):
+                fact_changes.save(db, thread, finding, fact_checks.holds_one(finding.key))
     return True
 
 
-def _request(
-    gauge: ThreadGauge, budget: int, statements: Sequence[Statement], known: Sequence[Fact]
-) -> tuple[list[BaseMessage], int]:
-    """A request with as many statements as fit, and how many that is."""
-    counter, room = gauge.counter, gauge.within(budget)
-    listed = counter.clip("\n".join(map(fact_line, known)), room // 10, keep_end=True)
-    instructions = SystemMessage(_INSTRUCTIONS + (listed and _KNOWN + listed))
-    opening = [instructions, *(_EXAMPLES if counter.messages(_EXAMPLES) < room / 6 else ())]
-    room = max(room - counter.messages([*opening, HumanMessage("")]), 50)
-    texts: list[str] = []
-    for statement in statements:
-        text = statement.text
-        if (size := counter.text(f"{text}\n\n")) > room:
-            if texts:
-                break
-            # What people say of themselves stands around a pasted document, not in it.
-            half = room // 2 - 5
-            text = f"{counter.clip(text, half)}\n…\n{counter.clip(text, half, keep_end=True)}"
-        texts.append(text)
-        room -= size
-    return [*opening, HumanMessage("\n\n".join(texts))], len(texts)
+def _backlog(unread: Iterator[Stored]) -> tuple[list[Stored], bool]:
+    """As many messages as may be held at once, and whether more may follow."""
+    rows, size = [], 0
+    for row in unread:
+        rows.append(row)
+        size += sum(map(len, strings(row.fields["content"])))
+        if len(rows) == _BACKLOG or size > _BACKLOG_CHARACTERS:
+            return rows, True
+    return rows, False
 
 
-def _checked(
-    answer: str, statements: Sequence[Statement], known: Sequence[Fact]
-) -> Iterator[Finding]:
-    try:
-        items = json_object(answer).get("facts")
-    except ValueError:
-        return
-    for item in items if isinstance(items, list) else ():
-        key, value, quote = (_field(item, name) for name in ("key", "value", "quote"))
-        if not (key and value and quote) or key.lower() in _NOT_FACTS:
-            continue
-        wanted = comparable(quote).strip("\"'“”.。")
-        source = next((s for s in reversed(statements) if wanted in comparable(s.text)), None)
-        if source and wanted and _supports(source.text, wanted, value):
-            key = _known_key(key, value, known)
-            yield Finding(key, value, quote, source.source)
+def _said(rows: Sequence[Stored], after: int) -> Iterator[Said]:
+    earlier: list[str] = []
+    reply = ""
+    for row in rows:
+        if row.fields["type"] == "ai":
+            reply = row.text
+        elif row.fields["type"] == "human":
+            text = row.message().text
+            if row.seq > after:
+                question = statements.question_before(text, reply)
+                playing = statements.is_playing(earlier[-_LOOK_BACK // 2 :])
+                yield Said(row, question, statements.clauses(text, question, playing))
+            earlier, reply = [*earlier[-_LOOK_BACK:], text], ""
 
 
-def _field(item: Any, name: str) -> str:
-    value = item.get(name) if isinstance(item, dict) else None
-    if isinstance(value, list):
-        value = ", ".join(map(str, value))
-    text = " ".join(str(value).replace("\0", "").split()) if value is not None else ""
-    return text if len(text) <= _LONGEST else ""
+@dataclass
+class _Extractor:
+    model: Model
+    settings: Settings
+    thread: Thread
+    config: RunnableConfig
+
+    def __post_init__(self) -> None:
+        self._gauge = self.model.gauge.of(self.thread.name)
+        self._room = self._gauge.within(self.settings.budget)
+        self._keys = self.settings.facts if isinstance(self.settings.facts, dict) else None
+        self._stated = fact_questions.what_is_stated(self._keys, self.model.provider.follows_schema)
+
+    def first_batch(self, unread: Iterator[Said]) -> tuple[list[Said], Stored | None]:
+        """As many messages as one request takes, and the first one after them.
+
+        One that may end a fact starts a batch, so that it sees the facts of all those before it.
+        """
+        batch: list[Said] = []
+        most = _AT_ONCE_IF_SMALL if self.model.provider.follows_schema else _AT_ONCE
+        room = self._room // 2 - self._gauge.counter.message(self._stated.instructions)
+        for said in unread:
+            room -= self._gauge.counter.text(_worded(said))
+            if batch and (
+                len(batch) == most
+                or room < 0
+                or _may_change(said)
+                or speaker_of(said.source) != speaker_of(batch[0].source)
+            ):
+                return batch, said.source
+            batch.append(said)
+        return batch, None
+
+    def additions(self, batch: list[Said]) -> list[Finding]:
+        if not (text := "\n\n".join(filter(None, map(_worded, batch)))):
+            return []
+        return fact_checks.findings(self._ask(self._stated, text).get("facts"), batch, self._keys)
+
+    def endings(self, said: Said, known: list[facts.Row], added: list[Finding]) -> Iterator[Ending]:
+        earlier = [row for row in known if self._precedes(row, said.source)]
+        for clause in said.clauses:
+            rows = fact_endings.candidates(clause, earlier, added)
+            ended = [row for row in rows if fact_endings.plainly_ends(clause, row)]
+            if ended := ended or self._cancelled(rows[-_CANDIDATES:], clause.text):
+                yield Ending(ended, clause.text, said.source)
+
+    def _precedes(self, row: facts.Row, source: Stored) -> bool:
+        """Whether the fact is this speaker's, and from before the message."""
+        moment = datetime.fromisoformat(source.created_at).timestamp()
+        is_older = not row.address or row.rank <= moment or row.fact.thread_id == self.thread.name
+        return is_older and row.fact.speaker in (speaker_of(source), None)
+
+    def _cancelled(self, rows: list[facts.Row], words: str) -> list[facts.Row]:
+        if not (lines := {row.id: f"{row.fact.key}: {row.fact.value}" for row in rows}):
+            return []
+        listed = list(dict.fromkeys(lines.values()))
+        question = fact_questions.what_has_ended(listed)
+        chosen = self._ask(question, fact_questions.about_ending(listed, words)).get("cancelled")
+        return [row for row in rows if isinstance(chosen, list) and lines[row.id] in chosen]
+
+    def _ask(self, question: Question, text: str) -> dict[str, Any]:
+        counter, (instructions, examples, schema) = self._gauge.counter, question
+        room = self._room - counter.messages([instructions, HumanMessage("")])
+        if counter.messages(examples) + counter.text(text) > room:
+            examples = []
+        request = [instructions, *examples, HumanMessage(counter.clip(text, max(room, 50)))]
+        answer = self.model.complete(
+            request, self.config, self.thread.name, cap=2000, schema=schema
+        )
+        try:
+            return json_object(answer)
+        except ValueError:
+            return {}
 
 
-def _supports(message: str, quote: str, value: str) -> bool:
-    """Small models pin invented values on real quotes, and take questions for statements."""
-    said = comparable(message)
-    rest = said[said.index(quote) + len(quote) - 1 :]
-    if re.match(r"[^.!,;。，]*\?", rest):
-        return False
-    digits = re.sub(r"\D", "", said)
-    numbers_match = all(number in digits for number in re.findall(r"\d{3,}", comparable(value)))
-    return numbers_match and (
-        comparable(value) in said or bool(set(terms(value)) & set(terms(said)))
-    )
+def _worded(said: Said) -> str:
+    """What the model reads of a message. Secrets and quotations have been left out of it."""
+    if not (text := ". ".join(clause.text for clause in said.stating)):
+        return ""
+    about_self = cues.FIRST_PERSON.search(text) and len(text) > 20
+    asked = f"(Asked: {said.question}) " if said.question and not about_self else ""
+    return (f"({name} says) " if (name := speaker_of(said.source)) else "") + asked + text
 
 
-def _known_key(key: str, value: str, known: Sequence[Fact]) -> str:
-    """The same value under a related key is the same fact, said another way."""
-    topic, words = set(topic_of(key).split()), set(terms(value))
-    for fact in known:
-        related = topic & set(topic_of(fact.key).split())
-        if related and words and words == set(terms(fact.value)):
-            return fact.key
-    return key
+def _may_change(said: Said) -> bool:
+    kinds = (cues.ENDED, cues.FORGET, cues.SWITCHED)
+    return any(cue.search(clause.text) for clause in said.clauses for cue in kinds)

@@ -1,114 +1,140 @@
-"""Facts about the user. Every value is kept; the current one is the newest on a live branch."""
+"""Reading facts. A key holds several values, and each is one row that rests on one message.
+
+- `address` is that message, or 0 for a fact that was set by hand.
+- `rank` is when it was said, in seconds.
+- `ended_by` is the message that replaced or withdrew it, or `BY_HAND`. It is negated while that
+  message is off the live branch, so a fact stands whenever it is 0 or less.
+- `correction` is that message's words.
+- `muted` means that the user asked to have it forgotten, so its message stays out of recall.
+- `shelved` means that its key has so many newer values that it is no longer sent.
+- `borrowed` has the terms that a format 1 value took from other messages.
+"""
 
 import re
-import time
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import datetime
-from typing import NamedTuple
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 from chatkeep.messages import given_id
 from chatkeep.search.terms import comparable, terms
-from chatkeep.storage import threads
 from chatkeep.storage.database import Database
-from chatkeep.storage.records import THREAD_SPAN, Branch, Fact, Stored, Thread
+from chatkeep.storage.records import THREAD_SPAN, Branch, Fact
 
-# Models name one thing in many ways: "user's current city", "favourite_drink", "preferred drink".
-_FILLER = frozenset(terms("user current favorite favourite preferred preference likes 用户 目前"))
-_SAME_TOPIC = {
-    form: synonyms[0]
-    for synonyms in (
-        "citi locat resid home live 城市 居住地 所在地 住处".split(),
-        "job occup profess work 职业 工作".split(),
-        "name 名字 姓名".split(),
-    )
-    for form in synonyms
-}
+BY_HAND = 1  # No message has this address.
+SENT = "f.ended_by <= 0 AND f.shelved = 0"
+
+_OLDEST_SENT, _NEWEST_SENT = 100, 200
 
 
-class Finding(NamedTuple):
-    """A fact that has been checked against a message, and is yet to be saved."""
+class Row(NamedTuple):
+    id: int
+    address: int
+    topic: str
+    rank: float
+    ended_by: int
+    muted: int
+    live: int | None
+    fact: Fact
 
-    key: str
-    value: str
-    quote: str
-    source: Stored
+    @property
+    def identity(self) -> tuple[str | None, str, str]:
+        return self.fact.speaker, self.topic, comparable(self.fact.value)
 
 
 def topic_of(key: str) -> str:
+    """The key without its spelling, so that "Allergies" and "allergy" are one."""
     words = re.sub("[_-]", " ", key)
-    topic = " ".join(sorted(set(terms(words)) - _FILLER)) or comparable(words)
-    return _SAME_TOPIC.get(comparable(words)) or _SAME_TOPIC.get(topic, topic)
+    return " ".join(terms(words)) or comparable(words)
 
 
-def current(db: Database, branch: Branch) -> list[Fact]:
-    """The facts of the thread's scope, from the least to the most recently stated."""
-    facts: dict[str, Fact] = {}
-    for topic, address, live, *details, uid in db.rows(
-        "SELECT f.topic, f.address, m.live, f.name, f.value, f.quote, m.created_at, t.name, m.uid "
-        "FROM chatkeep_facts f JOIN chatkeep_messages m ON m.address = f.address "
-        f"JOIN chatkeep_threads t ON t.id = f.address / {THREAD_SPAN} "
-        "WHERE f.scope = ? ORDER BY f.rank, f.address, f.id",
-        branch.thread.scope,
+def select(db: Database, scope: int, condition: str, *parameters: Any) -> list[Row]:
+    found = []
+    for *head, key, value, quote, time, thread_id, uid, speaker, ended_at in db.rows(
+        "SELECT f.id, f.address, f.topic, f.rank, f.ended_by, f.muted, m.live, "
+        "f.name, f.value, f.quote, m.created_at, t.name, m.uid, f.speaker, f.ended_at "
+        "FROM chatkeep_facts f LEFT JOIN chatkeep_messages m ON m.address = f.address "
+        f"LEFT JOIN chatkeep_threads t ON t.id = f.address / {THREAD_SPAN} "
+        f"WHERE f.scope = ? AND {condition}",
+        *(scope, *parameters),
     ):
-        if not branch.holds(address, live):
-            continue
-        key, value, quote, created_at, thread_id = details
-        fact = Fact(key, value, quote, created_at, thread_id, given_id(uid) or uid)
-        if old := facts.get(topic):
-            if comparable(old.value) == comparable(value):
-                continue
-            fact = replace(fact, earlier=(*old.earlier, replace(facts.pop(topic), earlier=())))
-        facts[topic] = fact
-    return list(facts.values())
+        time = time or datetime.fromtimestamp(head[3], UTC).isoformat()
+        ended_at = ended_at if head[4] > 0 else None
+        fact = Fact(
+            key, value, quote, time, thread_id, given_id(uid) or uid, (), speaker or None, ended_at
+        )
+        found.append(Row._make((*head, fact)))
+    return found
 
 
-def save(db: Database, thread: Thread, finding: Finding) -> None:
-    """Facts are ordered by when they were said. Within a thread, position beats the clock."""
-    key, value, quote, source = finding
-    rank = min(datetime.fromisoformat(source.created_at).timestamp(), time.time())
-    highest = db.value(
-        "SELECT max(rank) FROM chatkeep_facts WHERE scope = ? AND topic = ? "
-        "AND address BETWEEN ? AND ?",
-        *(thread.scope, topic_of(key), thread.address(0), source.address),
+def standing(db: Database, branch: Branch) -> list[Row]:
+    """The facts that a turn may be sent, in the order they were learned. The work is bounded."""
+    thread = branch.thread
+    rows = select(db, thread.scope, f"{SENT} ORDER BY f.id DESC LIMIT {_NEWEST_SENT}")
+    if len(rows) == _NEWEST_SENT:
+        rows += select(db, thread.scope, f"{SENT} ORDER BY f.id LIMIT {_OLDEST_SENT}")
+    if branch.fork != thread.head:  # The turn starts before the messages that ended these.
+        after_fork = thread.address(branch.fork + 1), thread.span[1]
+        rows += select(db, thread.scope, "f.ended_by BETWEEN ? AND ? AND f.muted = 0", *after_fork)
+    revived = {-thread.address(seq) for seq in branch.revived}
+    held = {r.id: r for r in rows if _is_held(r, branch) and r.ended_by not in revived}
+    return sorted(held.values(), key=lambda row: row.id)
+
+
+def distinct(rows: Iterable[Row]) -> list[Row]:
+    """A value that was said twice rests on each message, and is shown once."""
+    first: dict[object, Row] = {}
+    for row in rows:
+        first.setdefault(row.identity, row)
+    return list(first.values())
+
+
+def _is_held(row: Row, branch: Branch) -> bool:
+    return not row.address or branch.holds(row.address, row.live or 0)
+
+
+def listed(db: Database, branch: Branch, withdrawn: bool = False) -> list[Fact]:
+    """Every current fact with the values that it replaced, or else those that nothing replaced."""
+    rows = select(db, branch.thread.scope, "1 = 1 ORDER BY f.rank, f.address, f.id")
+    rows = [row for row in rows if _is_held(row, branch)]
+    current = distinct(row for row in rows if row.ended_by <= 0)
+    by_identity = {row.identity: row for row in current}
+    said_in = defaultdict(list)
+    for row in rows:
+        said_in[row.address or BY_HAND].append(row)
+    heirs: dict[int, Row | None] = {r.id: by_identity[r.identity] for r in rows if r.ended_by <= 0}
+    earlier: defaultdict[int | None, list[Row]] = defaultdict(list)
+    for row in reversed([row for row in rows if row.ended_by > 0]):
+        successors = (r for r in said_in[row.ended_by] if r.topic == row.topic and r.id in heirs)
+        heir = heirs[row.id] = None if row.muted else next((heirs[r.id] for r in successors), None)
+        earlier[heir.id if heir else None].append(row)
+    if withdrawn:
+        return [row.fact for row in distinct(reversed(earlier[None]))]
+    return [
+        replace(row.fact, earlier=tuple(old.fact for old in distinct(reversed(earlier[row.id]))))
+        for row in current
+    ]
+
+
+def corrections(db: Database, scope: int, addresses: list[int]) -> dict[int, list[tuple[str, str]]]:
+    """For messages that stated what no longer holds: when that changed, and in what words."""
+    found = defaultdict(list)
+    for address, time, words, value in db.rows(
+        "SELECT address, ended_at, correction, value FROM chatkeep_facts "
+        "WHERE scope = ? AND address IN LIST(?) AND ended_by > 0",
+        *(scope, addresses),
+    ):
+        found[address].append((time, words or f"no longer {value}"))
+    return found
+
+
+def muted(db: Database, scope: int) -> tuple[set[int], list[str]]:
+    """The turns, by their first address, and the values that the user asked to have forgotten."""
+    rows = db.rows(
+        f"SELECT f.address / {THREAD_SPAN} * {THREAD_SPAN} + m.turn, f.value FROM chatkeep_facts f "
+        "LEFT JOIN chatkeep_messages m ON m.address = f.address "
+        "WHERE f.scope = ? AND f.muted = 1 AND f.ended_by > 0",
+        scope,
     )
-    rank = rank if highest is None else max(rank, highest + 0.000_001)
-    insert(db, thread.scope, source.address, key, value, quote, rank)
-
-
-def insert(
-    db: Database, scope: int, address: int, key: str, value: str, quote: str, rank: float
-) -> None:
-    db.rows(
-        "INSERT INTO chatkeep_facts (scope, address, topic, name, value, quote, rank) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?)",
-        *(scope, address, topic_of(key), key, value, quote, rank),
-    )
-
-
-def carry_over(db: Database, thread: Thread, moves: Iterable[tuple[Stored, Stored]]) -> None:
-    """An edit stores messages anew. Their facts go with them, if the quote is still there."""
-    for old, new in moves:
-        for key, value, quote, rank in db.rows(
-            "SELECT name, value, quote, rank FROM chatkeep_facts WHERE scope = ? AND address = ?",
-            *(thread.scope, old.address),
-        ):
-            if comparable(quote) in comparable(new.text):
-                insert(db, thread.scope, new.address, key, value, quote, rank)
-
-
-def of_thread(db: Database, thread: Thread) -> list[tuple[str, str, str, int, float]]:
-    """The key, value, quote, seq and rank of all that this thread's live messages have taught."""
-    return db.rows(
-        "SELECT f.name, f.value, f.quote, f.address - ?, f.rank FROM chatkeep_facts f "
-        "JOIN chatkeep_messages m ON m.address = f.address AND m.live = 1 "
-        "WHERE f.scope = ? AND f.address BETWEEN ? AND ? ORDER BY f.address, f.id",
-        *(thread.address(0), thread.scope, *thread.span),
-    )
-
-
-def delete(db: Database, scope: int, key: str) -> bool:
-    """Delete a fact with its earlier values."""
-    threads.drop_paused_requests(db, scope)
-    sql = "DELETE FROM chatkeep_facts WHERE scope = ? AND topic = ? RETURNING id"
-    return bool(db.rows(sql, scope, topic_of(key)))
+    return {turn for turn, _ in rows}, [comparable(value) for _, value in rows]

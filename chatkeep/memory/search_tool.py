@@ -3,6 +3,7 @@
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 
+from chatkeep.memory.recall import excerpts
 from chatkeep.memory.turn import turn_of
 from chatkeep.request import quoting
 from chatkeep.search import ranking
@@ -12,7 +13,7 @@ from chatkeep.search import ranking
 def search_memory(query: str, config: RunnableConfig) -> str:
     """Search earlier conversations with this user. Give a few keywords or a date."""
     turn = turn_of(config)  # The scope comes from the run, so the model cannot choose another.
-    found = ranking.rank(
-        turn.memory.db, turn.branch, ranking.query_for(query), allowed=turn.settings.visible_rows
-    )
-    return quoting.quotation(quoting.in_order(found[:12])) if found else "Nothing was found."
+    found = excerpts(turn, ranking.query_for(query, today=turn.clock.today))
+    if not found:
+        return "Nothing was found."
+    return quoting.quotation(quoting.in_order(found[:12]), turn.clock.today)

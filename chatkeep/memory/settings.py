@@ -1,9 +1,11 @@
 """How memory is turned into requests, and how it is kept up."""
 
 from collections import deque
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import tzinfo
+from typing import Any, cast
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
@@ -19,6 +21,8 @@ from chatkeep.storage.records import Stored
 
 SUMMARY_WORDS = 150
 
+FactKeys = bool | Mapping[str, str] | Iterable[str]
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -29,6 +33,8 @@ class Settings:
     recall_budget: int = DEFAULT_RECALL
     summary_instructions: str | None = None
     summary_words: int = SUMMARY_WORDS
+    facts: bool | dict[str, str] = True
+    timezone: tzinfo | None = None
     provider: Provider = GENERIC  # That of the model which replies, if it is known.
     # By thread and message, not by model: one broken image must not hide everybody else's.
     refused_attachments: deque[tuple[str, str | None]] = field(
@@ -66,6 +72,21 @@ class Settings:
 def check_whole_number(name: str, value: object, least: int) -> None:
     if not isinstance(value, int) or value < least:
         raise UsageError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+
+
+def as_fact_keys(given: FactKeys) -> bool | dict[str, str]:
+    if isinstance(given, bool):
+        return given
+    keys = (
+        dict(given)
+        if isinstance(given, Mapping)
+        else dict.fromkeys(given if isinstance(given, list | tuple | set) else [None], "")
+    )
+    if not all(isinstance(text, str) for pair in keys.items() for text in pair):
+        raise UsageError(
+            f'facts must be False, or keys as in {{"size": "shoe size"}}, not {given!r:.60}.'
+        )
+    return cast(dict[str, str], keys) or False
 
 
 def as_filter(given: MessageFilter | Runnable[Any, Any] | None) -> MessageFilter | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from langchain_core.messages import BaseMessage
 
-from chatkeep.memory import appending, facts
+from chatkeep.memory import appending, fact_changes
 from chatkeep.messages import storable, strings
 from chatkeep.request.quoting import without_quotations
 from chatkeep.storage import archive
@@ -37,7 +37,7 @@ def write(
     times = {uid: row.created_at for uid, row in replaced.items()}
     fresh = [_without_quotations(storable(message)) for message in conversation[same:]]
     added = appending.add(db, thread, fresh, times=times, answered_together=True)
-    facts.carry_over(db, thread, [(replaced[r.uid], r) for r in added if r.uid in replaced])
+    fact_changes.carry_over(db, thread, [(replaced[r.uid], r) for r in added if r.uid in replaced])
 
     if replaced:
         notes = _after_edit(notes, start, added, replaced)
@@ -48,7 +48,13 @@ def write(
         thread.rewrite_notes(notes)
         thread.window_floor = min(thread.window_floor, window.before)
     thread.appended = 0
-    return Window([*kept, *fresh], positions | {row.uid: row.seq for row in added}, window.before)
+    positions |= {row.uid: row.seq for row in added}
+    return Window(
+        [*kept, *fresh],
+        positions,
+        window.before,
+        window.times | {r.seq: r.created_at for r in added},
+    )
 
 
 def _without_quotations(message: BaseMessage) -> BaseMessage:

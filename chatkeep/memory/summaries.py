@@ -13,6 +13,7 @@ from chatkeep.memory.settings import Settings
 from chatkeep.models.model import Model
 from chatkeep.models.tokens import MESSAGE_TOKENS
 from chatkeep.request.builder import Report
+from chatkeep.request.clock import Clock
 from chatkeep.request.quoting import SUMMARY_HEADING, inert, speaker_label
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import PastTurn, overflow, total
@@ -138,6 +139,7 @@ def _next_piece(
     """As much of the unread transcript as fits. A long message takes several pieces."""
     counter = model.gauge.of(thread.name).counter
     cursor, offset = thread.notes["summarized"], thread.notes["offset"]
+    clock = Clock.at(settings.timezone)
     lines: list[str] = []
     days: list[str] = []
     for row in archive.read(db, archive.live(thread), cursor):
@@ -149,10 +151,10 @@ def _next_piece(
             if lines:
                 return _Piece("\n".join(lines), _period(days), cursor, 0)
             part = counter.clip(text, room) or text[:room]
-            return _Piece(part, row.day, cursor, offset + len(part))
+            return _Piece(part, clock.day(row.created_at), cursor, offset + len(part))
         if text:
             lines.append(text)
-            days.append(row.day)
+            days.append(clock.day(row.created_at))
             room -= size
         cursor, offset = row.seq, 0
     return _Piece("\n".join(lines), _period(days), thread.summary_due, 0)

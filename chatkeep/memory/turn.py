@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.concurrency import in_own_thread, in_thread
-from chatkeep.errors import UsageError
+from chatkeep.errors import StorageError, UsageError
 from chatkeep.memory import resent, storing, windows
 from chatkeep.memory.recall import recall
 from chatkeep.memory.settings import Settings
@@ -19,10 +19,12 @@ from chatkeep.memory.tool_loop import ToolLoop, steps_start
 from chatkeep.memory.upkeep import Job, Kind
 from chatkeep.messages import checked_id, checked_user, last_input, to_messages
 from chatkeep.request.builder import Materials, Recalled, Report, Request, build
+from chatkeep.request.clock import Clock
 from chatkeep.request.prompt import Frame, tool_schemas
 from chatkeep.request.repair import Repairer, split_turns
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import PastTurn, Presenter
+from chatkeep.search import index
 from chatkeep.storage import archive, threads
 from chatkeep.storage.locks import Lease
 from chatkeep.storage.records import Branch, Notes, Thread, Window
@@ -71,12 +73,15 @@ class Turn:
         self.lock_timeout = memory.lock_timeout
         self.gauge = self.settings.gauge.of(self.thread_id)
         self.counter = self.gauge.counter  # It stays the same for the whole turn.
+        self.clock = Clock.at(self.settings.timezone)
+        self.shows_time = self.settings.timezone is not None
         self.loop: ToolLoop | None = None
         self.has_tools = False
         self.keeps_signatures = True
         self.history_refused = False
         self.stored = False
         self.upkeep_due: dict[Kind, Job] = {}  # What is left for the caller to run, once stored.
+        self._first_for_user = False
         self._lease: Lease | None = None
         self._replying = ExitStack()
         self._sized: tuple[list[BaseMessage], list[PastTurn]] | None = None
@@ -183,6 +188,7 @@ class Turn:
     def _begin(self, prepare: Prepare) -> Self:
         db = self.memory.db
         thread = prepare(threads.for_user(db, self.thread_id, self.user_id))
+        self._first_for_user = not thread.id and thread.user_id is not None
         if thread.unclaimed:  # Now, so that this very turn knows what the user's others know.
             with db.transaction():
                 threads.claim(db, thread)
@@ -205,6 +211,9 @@ class Turn:
     def release(self) -> None:
         self._replying.close()
         if lease := self._lease:
+            if self._first_for_user and not self.stored:  # A failed turn, too, fixes the owner.
+                with suppress(StorageError):
+                    threads.reserve(self.memory.db, self.thread)
             lease.release()
         self._lease = None
 
@@ -250,7 +259,9 @@ class Turn:
             uid for name, uid in settings.refused_attachments.copy() if name == self.thread_id
         }
         repairer = Repairer(settings.provider, self.has_tools, unseen, self.keeps_signatures)
-        return Presenter(self.counter, repairer, settings.message_filter)
+        return Presenter(
+            self.counter, repairer, self.clock, self.shows_time, settings.message_filter
+        )
 
     def new_messages(self, messages: list[BaseMessage]) -> list[BaseMessage]:
         return resent.without_copy(self.memory.db, self.branch, self.window, messages)
@@ -275,7 +286,7 @@ class Turn:
         return self._sized[1], conversation[start:]
 
     def _size(self, window: Window) -> list[PastTurn]:
-        return self.presenter.past(window.messages, window.positions, self.shares.old_tool_result)
+        return self.presenter.past(window, self.shares.old_tool_result)
 
     def recount(self) -> None:
         """Measure the earlier turns again, since they are now shown differently."""
@@ -302,7 +313,16 @@ class Turn:
         if not loop:
             summary = self.notes["summary"] if with_summary else ""
             opening = current[:start]
-            materials = Materials(presenter, self.thread, frame, past, opening, summary, recalled)
+            materials = Materials(
+                presenter,
+                self.thread,
+                frame,
+                past,
+                opening,
+                summary,
+                recalled,
+                self.window.times.get(past[-1].last) if past else None,
+            )
             request = build(
                 materials, self.shares if budget is None else replace(self.shares, total=budget)
             )
@@ -372,13 +392,16 @@ class Turn:
     def _plan_upkeep(self, turns: list[PastTurn], before: int, report: Report | None) -> list[Job]:
         thread = self.thread
         kinds: list[Kind] = ["embed"] if self.memory.vectors else []
+        if any(index.is_long(m.text) for turn in turns[-2:] for m in turn.stored):
+            kinds.append("index")
         if self.settings.memory_model and thread.head:
             target = summary_target(thread, turns, before, self.shares, report)
             # A user's other threads need new facts now. A lone thread needs them only once its
             # messages start to leave the window.
-            if target or thread.user_id is not None:
-                threads.mark_due(self.memory.db, thread, summary=target, facts=thread.head)
-            if thread.facts_due:
+            learns = self.settings.facts is not False
+            if target or (learns and thread.user_id is not None):
+                threads.mark_due(self.memory.db, thread, summary=target, facts=thread.head * learns)
+            if learns and thread.facts_due:
                 kinds.append("extract")
             if thread.summary_due > thread.notes["summarized"]:
                 kinds.append("summarize")

@@ -23,6 +23,7 @@ from chatkeep.memory.settings import Settings
 from chatkeep.memory.summaries import summarize_next
 from chatkeep.memory.worker import Worker
 from chatkeep.models.priority import Preempted, ReplyPriority
+from chatkeep.search import index
 from chatkeep.storage.database import Database
 from chatkeep.storage.locks import Lease
 
@@ -31,11 +32,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Kind = Literal["summarize", "extract", "embed"]
+Kind = Literal["summarize", "extract", "embed", "index"]
 
 WAIT_SECONDS = 10.0
 # The most steps that a caller waits for when there is a backlog. A step is one model call.
-_INLINE_STEPS: dict[Kind, int] = {"summarize": 4, "extract": 3, "embed": 10}
+_INLINE_STEPS: dict[Kind, int] = {"summarize": 4, "extract": 3, "embed": 10, "index": 1000}
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Upkeep:
             worker.close()
 
     def _in_background(self, job: Job) -> bool:
-        priority = None if job.kind == "embed" else job.settings.reply_priority
+        priority = None if job.kind in ("embed", "index") else job.settings.reply_priority
         return self._attempt(job, wait=self._lock_timeout, priority=priority)
 
     def _attempt(
@@ -145,6 +146,8 @@ class Upkeep:
             return summarize_next(self._db, job.settings, job.thread_id, config)
         if job.kind == "extract":
             return extract_next(self._db, job.settings, job.scope, config)
+        if job.kind == "index":
+            return index.add_next(self._db, job.scope)
         return self.vectors is not None and self.vectors.embed_next(job.scope)
 
     def uses(self, db: Database) -> bool:

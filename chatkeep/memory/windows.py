@@ -56,6 +56,7 @@ def _as_window(rows: list[tuple[Stored, BaseMessage]], head: int) -> Window:
             message.id = f"ck-{row.seq:016x}:{row.public_id}"
         window.messages.append(message)
         window.positions[str(message.id)] = row.seq
+        window.times[row.seq] = row.created_at
     return window
 
 

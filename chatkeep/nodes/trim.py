@@ -2,10 +2,19 @@
 
 from langchain_core.runnables import RunnableConfig
 
+from chatkeep.concurrency import in_thread
 from chatkeep.nodes.context import run_of
 from chatkeep.nodes.state import State, Update
+
+_LONG = 20_000
 
 
 def trim(state: State, config: RunnableConfig) -> Update:
     run = run_of(config)
     return {"request": run.turn.fit(state["messages"], run.frame(state), state["recalled"])}
+
+
+async def atrim(state: State, config: RunnableConfig) -> Update:
+    if any(len(message.text) > _LONG for message in state["messages"][-3:]):
+        return await in_thread(trim, state, config)  # Counting it would hold up the event loop.
+    return trim(state, config)

@@ -40,6 +40,7 @@ class Recalled:
     facts: list[Fact] = field(default_factory=list)
     excerpts: list[Excerpt] = field(default_factory=list)  # The best first.
     query: Mapping[str, float] = field(default_factory=dict)
+    settled: int = 0  # How many of the facts stood in the system message at the last summary.
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Materials:
     current: list[BaseMessage]
     summary: str = ""
     recalled: Recalled = field(default_factory=Recalled)
+    last_time: str | None = None  # Of the message before the current turn.
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,12 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
     # Large tool results leave a quarter of the room to the conversation that they belong to.
     reserve = min(room // 4, total(materials.past) + counter.text(materials.summary))
     current = presenter.current(frame.worded(materials.current), room - reserve)
-    parts = {"prompt": prompt, "tools": tool_tokens}
+    current = presenter.after_gap(current, materials.last_time, presenter.clock.now.isoformat())
     room -= (input_tokens := counter.messages(current))
+    today = _today(presenter, room)
+    room -= _size(today, counter)
+    prompt += _size(today, counter)
+    parts = {"prompt": prompt, "tools": tool_tokens}
 
     settled, relevant = _facts(recalled, counter, min(room, shares.facts))
     facts, more_facts = quoting.fact_list(settled), quoting.fact_list(relevant)
@@ -109,15 +115,16 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
     summary = _summary(materials.summary, counter, min(room, shares.summary))
     room -= (summary_tokens := _size(summary, counter))
     recent, excerpts = _history(materials, room, shares.recall)
-    quotation = quoting.quotation(excerpts) if excerpts else ""
+    quotation = quoting.quotation(excerpts, presenter.clock.today) if excerpts else ""
     parts |= {"summary": summary_tokens, "facts": fact_tokens, "recent": total(recent)}
     parts |= {"recalled": _size(quotation, counter), "input": input_tokens}
 
     shown = [message for turn in recent for message in turn.shown]
     stable, changing = [t for t in (summary, facts) if t], [t for t in (more_facts, quotation) if t]
     if frame.chain_tokens is None:
-        before = [*frame.before, *map(SystemMessage, stable), *shown, *map(HumanMessage, changing)]
-        messages, outside = assemble([*before, *current]), tool_tokens
+        system = [*frame.before, *map(SystemMessage, filter(None, [today, *stable]))]
+        messages = assemble([*system, *shown, *map(HumanMessage, changing), *current])
+        outside = tool_tokens
         messages = with_markers(
             messages, presenter.repairer.provider, frame.tools, prompt + tool_tokens
         )
@@ -162,6 +169,11 @@ def _size(text: str, counter: TokenCounter) -> int:
     return counter.text(f"{text}\n\n") if text else 0
 
 
+def _today(presenter: Presenter, room: int) -> str:
+    line = f"Today is {presenter.clock.today:%A %Y-%m-%d}."
+    return line if presenter.shows_time and _size(line, presenter.counter) <= room else ""
+
+
 def _aside(texts: Sequence[str]) -> list[BaseMessage]:
     return [HumanMessage("\n\n".join(texts)), AIMessage("OK.")] if texts else []
 
@@ -180,21 +192,26 @@ def _summary(summary: str, counter: TokenCounter, room: int) -> str:
 
 
 def _facts(recalled: Recalled, counter: TokenCounter, room: int) -> tuple[list[Fact], list[Fact]]:
-    """All the facts if they fit. If not, the longest-standing, and those that bear on the input."""
-    if _size(quoting.fact_list(recalled.facts), counter) <= room:
-        return recalled.facts, []
+    """The facts for the system message, and those that go with the input.
+
+    If not all fit, they are the longest-standing, and those that bear on the input or are new.
+    """
+    old, new = recalled.facts[: recalled.settled], recalled.facts[recalled.settled :]
+    # How many are settled must not depend on the new ones, or the system message would change.
+    fits = _size(quoting.fact_list(old), counter) <= room * 3 // 4
+    settled = old if fits else _first_that_fit(old, counter, room // 2)
+    room -= _size(quoting.fact_list(settled), counter)
+    if fits and _size(quoting.fact_list(new), counter) <= room:
+        return settled, new
 
     def relevance(fact: Fact) -> float:
         text = f"{fact.key} {fact.value} {fact.quote}".casefold()
         # A stem can end in a letter that the word lacks, as "citi" does.
         return sum(w for term, w in recalled.query.items() if (term.rstrip("i") or term) in text)
 
-    settled = _first_that_fit(recalled.facts, counter, room // 2)
     scored = [(relevance(fact), fact) for fact in recalled.facts[len(settled) :][::-1]]
-    ranked = [fact for score, fact in sorted(scored, key=lambda pair: -pair[0]) if score]
-    return settled, _first_that_fit(
-        ranked, counter, room - _size(quoting.fact_list(settled), counter)
-    )
+    by_relevance = sorted(scored, key=lambda pair: -pair[0])
+    return settled, _first_that_fit([fact for _, fact in by_relevance], counter, room)
 
 
 def _first_that_fit(facts: Sequence[Fact], counter: TokenCounter, room: int) -> list[Fact]:
@@ -217,7 +234,11 @@ def _history(materials: Materials, room: int, recall: int) -> tuple[list[PastTur
     for _ in range(2):
         allowance = min(allowance, room - total(recent))
         excerpts = _excerpts(materials, recent, allowance)
-        used = _size(quoting.quotation(excerpts), presenter.counter) if excerpts else 0
+        used = (
+            _size(quoting.quotation(excerpts, presenter.clock.today), presenter.counter)
+            if excerpts
+            else 0
+        )
         longer = presenter.newest_that_fit(past, room - used)
         if len(longer) <= len(recent):
             break
@@ -238,13 +259,13 @@ def _is_shown(excerpt: Excerpt, thread: Thread, recent: Sequence[PastTurn]) -> b
 
 def _excerpts(materials: Materials, recent: Sequence[PastTurn], room: int) -> list[Excerpt]:
     counter = materials.presenter.counter
-    room -= _size(quoting.quotation([]), counter)
+    room -= _size(quoting.quotation([], materials.presenter.clock.today), counter)
     chosen: list[Excerpt] = []
     days, texts = set(), set()
     for excerpt in materials.recalled.excerpts:
         if excerpt.text in texts or _is_shown(excerpt, materials.thread, recent):
             continue
-        day = excerpt.source.day
+        day = excerpt.day
         heading = "" if day in days else f"{quoting.day_line(day)}\n"
         size = counter.text(f"{heading}{quoting.excerpt_line(excerpt)}\n")
         if size > room and not chosen:  # On a very small budget, part of the best beats nothing.

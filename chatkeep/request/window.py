@@ -1,14 +1,16 @@
 """The window's turns as the model would get them, with their sizes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
 from chatkeep.messages import attachments
 from chatkeep.models.tokens import MESSAGE_TOKENS, TokenCounter, attachment_tokens
+from chatkeep.request.clock import Clock
 from chatkeep.request.repair import Repairer, split_turns
+from chatkeep.storage.records import Window
 
 MessageFilter: TypeAlias = Callable[[list[BaseMessage]], list[BaseMessage]]
 
@@ -28,12 +30,12 @@ class PastTurn:
 class Presenter:
     counter: TokenCounter
     repairer: Repairer
+    clock: Clock
+    shows_time: bool = False
     message_filter: MessageFilter | None = None
 
-    def past(
-        self, messages: Sequence[BaseMessage], positions: Mapping[str, int], result_limit: int
-    ) -> list[PastTurn]:
-        visible = None
+    def past(self, window: Window, result_limit: int) -> list[PastTurn]:
+        messages, visible, last_time = window.messages, None, None
         if self.message_filter:
             visible = {message.id: message for message in self.message_filter(list(messages))}
         turns = []
@@ -43,9 +45,19 @@ class Presenter:
             )
             shown = self.repairer.earlier(allowed)
             shown = self.cut_results(shown, result_limit)
-            first, last = (positions.get(str(stored[end].id), 0) for end in (0, -1))
+            first, last = (window.positions.get(str(stored[end].id), 0) for end in (0, -1))
+            shown = self.after_gap(shown, last_time, window.times.get(first))
+            last_time = window.times.get(last)
             turns.append(PastTurn(stored, shown, self.counter.messages(shown), first, last))
         return turns
+
+    def after_gap(
+        self, turn: list[BaseMessage], earlier: str | None, time: str | None
+    ) -> list[BaseMessage]:
+        note = (
+            self.clock.gap(earlier, time) if self.shows_time and earlier and time and turn else None
+        )
+        return [HumanMessage(note), *turn] if note else turn
 
     def current(self, messages: Sequence[BaseMessage], room: int) -> list[BaseMessage]:
         """The turn in progress. Only its tool results are ever cut, the largest first."""

@@ -7,19 +7,21 @@ a query has a bound however long the thread is.
 import math
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from chatkeep.search.dates import date_terms
 from chatkeep.search.passages import spans
 from chatkeep.search.terms import terms
+from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
-from chatkeep.storage.records import Stored, Thread
+from chatkeep.storage.records import THREAD_SPAN, Stored, Thread
 
 Place: TypeAlias = tuple[int, int]  # A message's address, and a passage's number in it.
 
 _SATURATION, _LENGTH_EFFECT, _USUAL_TERMS = 1.2, 0.4, 20  # BM25's k1 and b, and a fixed mean.
 _SCALE = 50  # Weights are stored as one-byte integers.
+_PASSAGES_AT_ONCE = 100
 _READ_AT_MOST = 1000
 _FEW_TERMS = 12
 _SKIM_AT_MOST = 5000
@@ -35,16 +37,74 @@ def _key(term: str) -> int:
 
 
 def add(db: Database, scope: int, rows: Iterable[Stored]) -> int:
-    """Index messages, and return how many passages they have."""
-    postings = []
-    passages = 0
+    """Index messages, and return how many passages they have.
+
+    Of a very long one only the start is indexed now, so that the write lock is held briefly.
+    """
+    postings, unfinished, passages = [], [], 0
     for row in rows:
-        for part, (start, end) in enumerate(spans(row.text)):
-            passages += 1
-            postings += [(scope, k, row.address, part, w) for k, w in _weights(row, start, end)]
-    postings.sort()
-    db.insert("chatkeep_postings", postings)
+        cuts = spans(row.text)
+        passages += len(cuts)
+        postings += _postings(scope, row, cuts, range(_PASSAGES_AT_ONCE))
+        if len(cuts) > _PASSAGES_AT_ONCE:
+            unfinished.append((row.address, _PASSAGES_AT_ONCE))
+    db.insert("chatkeep_postings", sorted(postings))
+    db.insert("chatkeep_unindexed", unfinished)
     return passages
+
+
+def is_long(text: str) -> bool:
+    """Whether `add` may have left part of it to `add_next`."""
+    return len(text) > _PASSAGES_AT_ONCE * 75
+
+
+def add_next(db: Database, scope: int) -> bool:
+    """Index some more of a very long message. Returns False if the scope has none left."""
+    pending = db.rows(
+        "SELECT u.address, u.part FROM chatkeep_unindexed u JOIN chatkeep_threads t "
+        f"ON t.id = u.address / {THREAD_SPAN} WHERE t.scope = ? LIMIT 1",
+        scope,
+    )
+    for address, first in pending:
+        row = archive.load(db, [address]).get(address)
+        cuts, parts = spans(row.text if row else ""), range(first, first + _PASSAGES_AT_ONCE)
+        postings = sorted(_postings(scope, row, cuts, parts)) if row else []
+        with db.transaction():
+            threads.hold_scope(db, scope)  # Against forgetting, and against a move to a user's.
+            moved = not db.rows("SELECT 1 FROM chatkeep_scopes WHERE id = ?", scope)
+            sql = "DELETE FROM chatkeep_unindexed WHERE address = ? AND part = ? RETURNING part"
+            if not moved and db.rows(sql, address, first):
+                db.insert("chatkeep_postings", postings)
+                db.insert("chatkeep_unindexed", [(address, parts.stop)] * (parts.stop < len(cuts)))
+    return bool(pending)
+
+
+def finish(db: Database, scope: int) -> None:
+    while add_next(db, scope):
+        pass
+
+
+def remove(db: Database, scope: int, rows: Sequence[Stored]) -> bool:
+    """Delete a few messages' entries by their keys. False if some key was not there."""
+    by_address: defaultdict[int, list[int]] = defaultdict(list)
+    for row in rows:
+        cuts = spans(row.text)
+        by_address[row.address] += (p[1] for p in _postings(scope, row, cuts, range(len(cuts))))
+    sql = "DELETE FROM chatkeep_postings WHERE scope = ? AND term IN LIST(?) AND address = ?"
+    deleted = (
+        len(db.rows(f"{sql} RETURNING part", scope, keys, a)) for a, keys in by_address.items()
+    )
+    return sum(deleted) == sum(map(len, by_address.values()))
+
+
+def _postings(
+    scope: int, row: Stored, cuts: list[tuple[int, int]], parts: range
+) -> list[tuple[int, ...]]:
+    return [
+        (scope, key, row.address, part, weight)
+        for part, (start, end) in zip(parts, cuts[parts.start :], strict=False)
+        for key, weight in _weights(row, start, end)
+    ]
 
 
 def _weights(row: Stored, start: int, end: int) -> Iterator[tuple[int, int]]:

@@ -26,6 +26,7 @@ _REFERS_BACK = re.compile(
 _ONE_CHARACTER = 0.4
 _SEEDS = 40
 _CANDIDATES = 110
+_LARGE_MESSAGES = 5
 _FEWEST = 12
 _SHORT_QUERY = 6
 _CONVINCING = 0.55  # The share of the query that the best passage matches.
@@ -44,13 +45,15 @@ class Excerpt:
     source: Stored
     start: int
     end: int
+    day: str  # In the reader's time zone.
+    correction: str = ""  # A note for a passage that states what no longer holds.
 
     @property
     def text(self) -> str:
         return self.source.text[self.start : self.end]
 
 
-def query_for(text: str, previous: str = "") -> dict[str, float]:
+def query_for(text: str, previous: str = "", today: date | None = None) -> dict[str, float]:
     """Terms and their weights. A short follow-up borrows those of the `previous` turn."""
     if len(text) > 2 * _QUERY_EDGE:
         text = f"{text[-_QUERY_EDGE:]}\n{text[:_QUERY_EDGE]}"
@@ -63,7 +66,7 @@ def query_for(text: str, previous: str = "") -> dict[str, float]:
     kept = list(query.items())
     if len(kept) > _MAX_TERMS:
         kept = kept[: _MAX_TERMS // 2] + kept[-_MAX_TERMS // 2 :]
-    return dict(kept) | dict.fromkeys(named_dates(text, date.today())[:24], 1.0)
+    return dict(kept) | dict.fromkeys(named_dates(text, today or date.today())[:24], 1.0)
 
 
 def asks_nothing(text: str) -> bool:
@@ -188,11 +191,12 @@ def _excerpts(
     places: list[Place],
     allowed: Callable[[list[Stored]], list[Stored]],
 ) -> dict[Place, Excerpt]:
-    rows = archive.load(db, {address for address, _ in places}).values() if places else ()
+    addresses = list(dict.fromkeys(address for address, _ in places))
+    rows = archive.load_best(db, addresses, _LARGE_MESSAGES) if places else []
     visible = allowed([row for row in rows if branch.holds(row.address, row.live)])
     cut = {row.address: (row, spans(row.text)) for row in visible}
     return {
-        (address, part): Excerpt(cut[address][0], *cut[address][1][part])
+        (address, part): Excerpt(cut[address][0], *cut[address][1][part], cut[address][0].day)
         for address, part in places
         if address in cut and part < len(cut[address][1])
     }

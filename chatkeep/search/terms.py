@@ -15,8 +15,8 @@ import Stemmer
 from chatkeep.search import stopwords
 from chatkeep.search.irregular import BASE_FORMS
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_RUNS = regex.compile(rf"(?V1)([{_UNSPACED}]+)|([\w--[{_UNSPACED}]]+)")
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_RUNS = regex.compile(rf"(?V1)([{UNSPACED}]+)|([\w--[{UNSPACED}]]+)")
 _ASCII_WORDS = re.compile(r"\w+")
 _STOP_PHRASES = re.compile("|".join(stopwords.PHRASES))
 _IDENTIFIER_PARTS = regex.compile(r"\d+|\p{Lu}+(?!\p{Ll})|\p{Lu}?[^\W\d_\p{Lu}]+")
@@ -50,7 +50,7 @@ def _word_terms(word: str) -> tuple[str, ...]:
     parts = _IDENTIFIER_PARTS.findall(word)
     forms = [_fold(part) for part in ([word, *parts] if len(parts) > 1 else [word])]
     forms[1:] = [form for form in forms[1:] if len(form) > 2 or not form.isdigit()]
-    return tuple(_stem(form) for form in forms if form.strip("_") and form not in stopwords.WORDS)
+    return tuple(stem(form) for form in forms if form.strip("_") and form not in stopwords.WORDS)
 
 
 def _fold(word: str) -> str:
@@ -58,7 +58,7 @@ def _fold(word: str) -> str:
     return unicodedata.normalize("NFC", plain)
 
 
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
     script = unicodedata.name(word[0], "").partition(" ")[0]
     # A stemmer is not thread-safe, and a new one costs a microsecond.
     stemmer = Stemmer.Stemmer(_STEMMERS.get(script, "english"), 0)

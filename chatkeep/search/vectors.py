@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from chatkeep.search.index import Place
 from chatkeep.search.passages import spans
-from chatkeep.storage import archive
+from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Thread
 
@@ -93,7 +93,7 @@ class Vectors:
         db = self._db
         with db.transaction():
             # Forgetting locks this row too, so a message that is there now stays until the commit.
-            db.rows("UPDATE chatkeep_scopes SET erasures = erasures WHERE id = ?", thread.scope)
+            threads.hold_scope(db, thread.scope)
             for (address, part), vector in vectors.items():
                 db.rows(
                     "INSERT INTO chatkeep_vectors SELECT t.scope, m.address, ?, ?, ? "

@@ -14,7 +14,11 @@ from chatkeep.storage.database import Database
 from chatkeep.storage.records import THREAD_SPAN, Branch, Stored, Thread, encode, now, stated_time
 
 _PAGE = 200
-_FACT_COLUMNS = "topic, name, value, quote, rank"
+_LARGE_BYTES = 20_000
+_FACT_COLUMNS = """
+    topic, name, value, quote, rank, speaker, ended_by, ended_at, correction, muted, shelved,
+    borrowed
+"""
 
 
 def _select(db: Database, clause: str, *parameters: Any) -> list[Stored]:
@@ -23,8 +27,30 @@ def _select(db: Database, clause: str, *parameters: Any) -> list[Stored]:
     ]
 
 
+def _select_small(db: Database, clause: str, *parameters: Any) -> dict[int, Stored | None]:
+    """By address. A message with a pasted document or a photo is None, and is left to `load`."""
+    rows = db.rows(
+        "SELECT address, parent, turn, live, uid, created_at, CASE WHEN BODY_BYTES <= "
+        f"{_LARGE_BYTES} THEN body END FROM chatkeep_messages {clause}",
+        *parameters,
+    )
+    return {row[0]: row[-1] and Stored(*row) for row in rows}
+
+
+def load_best(db: Database, addresses: list[int], large: int) -> list[Stored]:
+    """These messages, but of the large ones only the first few, so that the work is bounded."""
+    found = _select_small(db, "WHERE address IN LIST(?)", addresses)
+    wanted = [address for address in addresses if found.get(address, True) is None][:large]
+    return [*filter(None, found.values()), *(load(db, wanted).values() if wanted else ())]
+
+
 def load(db: Database, addresses: Iterable[int]) -> dict[int, Stored]:
     return {row.address: row for row in _select(db, "WHERE address IN LIST(?)", list(addresses))}
+
+
+def times(db: Database, thread: Thread, seqs: Iterable[int]) -> dict[int, str]:
+    sql = "SELECT address - ?, created_at FROM chatkeep_messages WHERE address IN LIST(?)"
+    return dict(db.rows(sql, thread.address(0), list(map(thread.address, seqs))))
 
 
 def live(thread: Thread) -> Branch:
@@ -35,12 +61,12 @@ def every_branch(db: Database, thread: Thread, after: int = 0) -> Iterator[Store
     """Oldest first, a page at a time."""
     start, end = thread.address(after), thread.address(thread.last_seq)
     while start < end and (
-        page := _select(
+        page := _select_small(
             db, "WHERE address > ? AND address <= ? ORDER BY address LIMIT ?", start, end, _PAGE
         )
     ):
-        yield from page
-        start = page[-1].address
+        for start, row in page.items():
+            yield from [row] if row else load(db, [start]).values()
 
 
 def read(db: Database, branch: Branch, after: int = 0) -> Iterator[Stored]:
@@ -66,6 +92,15 @@ def live_seqs(db: Database, thread: Thread) -> list[int]:
         *(thread.address(0), thread.address(thread.head)),
     )
     return [address % THREAD_SPAN for (address,) in rows]
+
+
+def with_id(db: Database, thread: Thread | None, message_id: str) -> list[Stored]:
+    """The messages that a caller knows by this id, on any branch of a thread or of all."""
+    span = thread.span if thread else (0, 1 << 62)
+    # A repeated id is stored behind a prefix of 20 characters.
+    clause = "WHERE address BETWEEN ? AND ? AND (uid = ? OR substr(uid, 21) = ?)"
+    rows = _select(db, clause, *span, message_id, message_id)
+    return [row for row in rows if message_id in (row.uid, row.public_id)]
 
 
 def known_ids(db: Database, thread: Thread, uids: list[str]) -> set[str]:
@@ -100,6 +135,10 @@ def move_head(db: Database, thread: Thread, seq: int) -> None:
         "UPDATE chatkeep_messages SET live = 1 WHERE address IN LIST(?)",
         [thread.address(revived) for revived in branch.revived],
     )
+    # A fact that a message ended stands again while that message is off the live branch.
+    flipped = [*(address for (address,) in left), *(-thread.address(s) for s in branch.revived)]
+    sql = "UPDATE chatkeep_facts SET ended_by = -ended_by WHERE scope = ? AND ended_by IN LIST(?)"
+    db.rows(sql, thread.scope, flipped)
     thread.length += len(branch.revived) - len(left)
     thread.head = seq
 
@@ -141,6 +180,23 @@ def add(
     return [Stored(*row) for row in columns]
 
 
+def unlink(db: Database, thread: Thread, doomed: Sequence[Stored]) -> None:
+    """Join up the messages around those that are to be deleted, which come oldest first."""
+    parents = {row.seq: row.parent for row in doomed}
+    for seq in parents:
+        parents[seq] = parents.get(parents[seq], parents[seq])
+    for address, parent in db.rows(
+        "SELECT address, parent FROM chatkeep_messages "
+        "WHERE address BETWEEN ? AND ? AND parent IN LIST(?)",
+        *(*thread.span, list(parents)),
+    ):
+        db.rows(
+            "UPDATE chatkeep_messages SET parent = ? WHERE address = ?", parents[parent], address
+        )
+    thread.head = parents.get(thread.head, thread.head)
+    thread.length -= sum(row.live for row in doomed)
+
+
 def set_time(db: Database, row: Stored, time: str) -> None:
     db.rows("UPDATE chatkeep_messages SET created_at = ? WHERE address = ?", time, row.address)
 
@@ -167,7 +223,18 @@ def copy(db: Database, source: Thread, name: str) -> None:
             source.scope,
             *source.span,
         )
-    copied = replace(source, name=name, id=target.id, scope=target.scope, revision=0)
+    db.rows(
+        "UPDATE chatkeep_facts "
+        "SET ended_by = ended_by + CASE WHEN ended_by > 0 THEN 1 ELSE -1 END * ? "
+        "WHERE scope = ? AND address BETWEEN ? AND ? AND abs(ended_by) BETWEEN ? AND ?",
+        *(shift, target.scope, *target.span, *source.span),
+    )
+    db.rows(
+        "INSERT INTO chatkeep_unindexed SELECT address + ?, part FROM chatkeep_unindexed "
+        "WHERE address BETWEEN ? AND ?",
+        *(shift, *source.span),
+    )
+    copied = replace(source, settled_at=-1, name=name, id=target.id, scope=target.scope, revision=0)
     copied.rewrite_notes(source.notes)
     threads.save(db, copied)
     threads.set_title(db, copied, source.title)

@@ -1,6 +1,7 @@
 """What the archive needs from a database, and how one is opened."""
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -23,6 +24,10 @@ class Database(ABC):
     name: str
     locks: Locks
 
+    def __init__(self) -> None:
+        self._users = 1
+        self._counting = threading.Lock()
+
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
         """All or nothing for what this Python thread does inside, through the saver too. Nests."""
@@ -43,11 +48,31 @@ class Database(ABC):
         """Prepare for creating tables while other processes may be doing the same."""
 
     @abstractmethod
-    def scrub(self) -> None:
-        """Remove what deleted rows left behind in the database's files."""
+    def note_erasure(self) -> None:
+        """Record, in the transaction that deletes some text, that a `scrub` is due."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def scrub(self, soon: bool = False) -> str | None:
+        """Remove what deleted rows left in the database's files: now, or `soon` in the background.
+
+        Returns the obstacle if that has to be finished later, which then happens by itself.
+        """
+
+    @abstractmethod
+    def shut(self) -> None:
+        """Free the connections."""
+
+    def share(self) -> bool:
+        """Count one more user of this object. False if the last has closed it already."""
+        with self._counting:
+            self._users += bool(self._users)
+            return bool(self._users)
+
+    def close(self) -> None:
+        with self._counting:
+            last, self._users = self._users == 1, max(self._users - 1, 0)
+        if last:
+            self.shut()
 
     def same_as(self, other: "Database") -> bool:
         return other is self or other.name == self.name != ":memory:"

@@ -1,5 +1,6 @@
 """Checkpoint ids that sort in the order they were made, whatever the clock does."""
 
+from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 from langgraph.checkpoint.base.id import uuid6
@@ -12,3 +13,9 @@ def id_after(previous: str | None, proposed: str | None = None) -> str:
     if previous is None or proposed > previous:
         return proposed
     return str(UUID(int=UUID(previous).int + _TICK))
+
+
+def time_of(checkpoint_id: str) -> datetime:
+    digits = UUID(checkpoint_id).hex
+    ticks = int(digits[:12] + digits[13:16], 16)  # Of 100 ns, around the version digit.
+    return datetime(1582, 10, 15, tzinfo=UTC) + timedelta(microseconds=ticks // 10)

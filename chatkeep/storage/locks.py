@@ -8,15 +8,11 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from glob import escape
-from pathlib import Path
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
-from filelock import lock_descriptor
-
 from chatkeep.concurrency import in_thread, reset_after_fork
-from chatkeep.errors import StaleTurnError, StorageError, ThreadBusyError
+from chatkeep.errors import StaleTurnError, ThreadBusyError
 
 
 class Held(NamedTuple):
@@ -122,61 +118,3 @@ class ProcessLocks:
         if unless in self._owners or self._owners.setdefault(key, claim) is not claim:
             return None
         return Held(lambda: self._owners.pop(key))
-
-
-class FileLocks:
-    """A lock file beside the database, there only while its turn runs."""
-
-    def __init__(self, database: Path) -> None:
-        self._folder = database.parent
-        self._prefix = f"{database.name}-lock-"
-        self._descriptors: set[int] = set()
-        reset_after_fork(self)
-
-    def reset(self) -> None:
-        """Close inherited lock files, or they would stay locked after the parent has died."""
-        while self._descriptors:
-            os.close(self._descriptors.pop())
-
-    def _path(self, key: int) -> Path:
-        return self._folder / f"{self._prefix}{key:016x}"
-
-    def try_lock(self, key: int, unless: int | None = None) -> Held | None:
-        path = self._path(key)
-        try:
-            if unless is not None and self._path(unless).exists():
-                return None
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise StorageError(f"Cannot write in {self._folder}: {error.strerror}.") from error
-        with suppress(FileNotFoundError):
-            # The last holder may have removed the file between our opening and locking it.
-            if lock_descriptor(descriptor, blocking=False) and os.path.samestat(
-                os.fstat(descriptor), path.stat()
-            ):
-                self._descriptors.add(descriptor)
-                return Held(lambda: self._unlock(path, descriptor))
-        os.close(descriptor)
-        return None
-
-    def _unlock(self, path: Path, descriptor: int) -> None:
-        self._descriptors.remove(descriptor)
-        _remove(path, descriptor)
-
-    def sweep(self) -> None:
-        """Remove the files of processes that were killed."""
-        for path in self._folder.glob(escape(self._prefix) + "[0-9a-f]" * 16):
-            with suppress(StorageError):
-                if held := self.try_lock(int(path.name[-16:], 16)):
-                    held.release()
-
-
-def _remove(path: Path, descriptor: int) -> None:
-    if os.name == "nt":  # Windows removes no open file, so a waiter's open keeps this one safe.
-        os.close(descriptor)
-        with suppress(OSError):
-            path.unlink()
-    else:
-        with suppress(OSError):
-            path.unlink()
-        os.close(descriptor)

@@ -72,3 +72,31 @@ def add_fingerprints(db: Database, thread_name: str, found: Iterable[int]) -> No
 def fingerprints(db: Database, thread_name: str) -> set[int]:
     sql = "SELECT fingerprint FROM chatkeep_fingerprints WHERE digest = ?"
     return {number for (number,) in db.rows(sql, digest("thread", thread_name))}
+
+
+def count_erasure(db: Database, kind: Kind, name: str) -> None:
+    """So that a first turn, which has no row to be fenced by, still learns of it."""
+    db.rows(
+        "INSERT INTO chatkeep_origins (digest, erasures) VALUES (?, 1) ON CONFLICT (digest) "
+        "DO UPDATE SET erasures = chatkeep_origins.erasures + 1",
+        digest(kind, name),
+    )
+
+
+def before_first_turn(db: Database, name: str, user_id: str | None) -> tuple[int, str | None]:
+    """The erasures of a new thread and its user so far, and the user it is reserved for."""
+    keys = [digest("thread", name), digest("user", user_id or "")]
+    rows = db.rows(
+        "SELECT o.erasures, s.user_id FROM chatkeep_origins o "
+        "LEFT JOIN chatkeep_scopes s ON s.id = o.reserved_for WHERE o.digest IN LIST(?)",
+        keys,
+    )
+    return sum(count for count, _ in rows), next((user for _, user in rows if user), None)
+
+
+def reserve(db: Database, name: str, scope: int) -> None:
+    db.rows(
+        "INSERT INTO chatkeep_origins (digest, reserved_for) VALUES (?, ?) "
+        "ON CONFLICT (digest) DO UPDATE SET reserved_for = excluded.reserved_for",
+        *(digest("thread", name), scope),
+    )

@@ -5,7 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import psycopg
@@ -13,18 +13,13 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 from pydantic_core import to_json
 
-from chatkeep.concurrency import reset_after_fork
 from chatkeep.errors import StorageError, UsageError, without_password
+from chatkeep.storage.advisory_locks import AdvisoryLocks
 from chatkeep.storage.database import Database, Row
-from chatkeep.storage.locks import Held, ProcessLocks
 
 _POOL_SIZE = 8
 _WAIT_SECONDS = 10
 _MIGRATION_LOCK = -0x636861746B656570  # Negative, so no thread's key equals it.
-# The server must notice a worker whose machine vanished, or its threads would stay locked.
-_NOTICE_DEAD_CLIENTS = """
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3
-"""
 
 Connection = psycopg.Connection[Any]
 
@@ -35,19 +30,25 @@ class PostgresDatabase(Database):
         "EACH(?)": "(SELECT unnest(?::integer[]) AS value)",
         "SERIAL KEY": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         "BLOB": "BYTEA",
+        "BODY_BYTES": "octet_length(body)",
         "CLUSTERED": "",
         "?": "%s",
     }
 
     def __init__(self, url: str) -> None:
+        super().__init__()
         self.name = without_password(url)
         self._options = {"connect_timeout": _WAIT_SECONDS, **_parse(url), "autocommit": True}
         self._local = threading.local()
         self._pools: dict[int, ConnectionPool[Connection]] = {}
         self.locks: AdvisoryLocks = AdvisoryLocks(self)
         self._close_pool = weakref.finalize(self, _close_pool, self._pools)
-        with self.explained():
-            self.locks.connection()  # The pool would only time out, without saying why.
+        try:
+            with self.explained():
+                self.locks.start()  # The pool would only time out, without saying why.
+        except BaseException:
+            self.shut()
+            raise
 
     def connect(self) -> Connection:
         return psycopg.connect(**self._options)
@@ -119,7 +120,9 @@ class PostgresDatabase(Database):
             self.rows(sql, to_json(rows).decode())
 
     def has_table(self, table: str) -> bool:
-        return self.value("SELECT to_regclass(?)", table) is not None
+        """In the first schema of the search path, since a later one may be another tenant's."""
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
+        return bool(self.rows(sql, table))
 
     @contextmanager
     def migrating(self) -> Iterator[None]:
@@ -131,10 +134,13 @@ class PostgresDatabase(Database):
         finally:
             held.release()
 
-    def scrub(self) -> None:
+    def note_erasure(self) -> None:
         """The server's own vacuum and WAL retention decide when the bytes go."""
 
-    def close(self) -> None:
+    def scrub(self, soon: bool = False) -> str | None:
+        return None
+
+    def shut(self) -> None:
         self._close_pool()
         self.locks.close()
 
@@ -154,73 +160,3 @@ def _parse(url: str) -> dict[str, Any]:
 def _close_pool(pools: dict[int, ConnectionPool[Connection]]) -> None:
     if pool := pools.get(os.getpid()):
         pool.close(timeout=1)
-
-
-class AdvisoryLocks:
-    """All of a process's locks on one connection, so a model call ties up none of the pool."""
-
-    def __init__(self, database: PostgresDatabase) -> None:
-        self._database = database
-        self._mutex = threading.RLock()
-        self._connections: dict[int, Connection] = {}
-        # A session may take its own advisory lock twice, so this process needs a lock as well.
-        self._local = ProcessLocks()
-        reset_after_fork(self)
-
-    def reset(self) -> None:
-        self._mutex = threading.RLock()
-
-    def connection(self) -> Connection:
-        with self._mutex:
-            connection = self._connections.get(os.getpid())
-            if connection is None or connection.closed:
-                connection = self._connections[os.getpid()] = self._database.connect()
-                connection.execute(_NOTICE_DEAD_CLIENTS)
-            return connection
-
-    def try_lock(self, key: int, unless: int | None = None) -> Held | None:
-        local = self._local.try_lock(key, unless)
-        if local is None:
-            return None
-        try:
-            with self._database.explained():
-                connection = self._take(key, key if unless is None else unless)
-        except BaseException:
-            local.release()
-            raise
-        if connection is None:
-            local.release()
-            return None
-
-        def release() -> None:
-            with suppress(psycopg.Error):  # A lost connection has released it already.
-                connection.execute("SELECT pg_advisory_unlock(%s::bigint)", [key])
-            local.release()
-
-        return Held(release, lambda: _alive(connection))
-
-    def _take(self, key: int, unless: int) -> Connection | None:
-        query = (
-            "SELECT 1 WHERE CASE WHEN pg_try_advisory_xact_lock(%s::bigint) "
-            "THEN pg_try_advisory_lock(%s::bigint) END"
-        )
-        connection = self.connection()
-        try:
-            taken = connection.execute(query, [unless, key]).fetchone()
-        except psycopg.OperationalError:  # The server restarted while this process was idle.
-            self._database.drop_connections()
-            connection = self.connection()
-            taken = connection.execute(query, [unless, key]).fetchone()
-        return connection if taken else None
-
-    def close(self) -> None:
-        if connection := self._connections.get(os.getpid()):
-            connection.close()
-
-
-def _alive(connection: Connection) -> bool:
-    try:
-        connection.execute("SELECT 1")
-    except psycopg.Error:
-        return False
-    return True

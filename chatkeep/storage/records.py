@@ -60,12 +60,16 @@ class Thread:
     window_floor: int = 0  # Messages up to this seq stay out of the window.
     summary_due: int = 0  # The seq that the summary should reach,
     facts_due: int = 0  # and the seq that extraction should reach, or 0 once it has.
+    settled_facts: int = 0  # Facts up to this id stand in the system message,
+    settled_at: int = -1  # until the summary has moved on from this seq.
+    quotes: int = 0  # 1 if it has had checkpoints from inside a turn, which may quote others.
     notes: Notes = field(default_factory=blank_notes)
     updated_at: str | None = None
     title: str | None = None
     # From the scope:
     user_id: str | None = None
     erasures: int = 0
+    erasures_before: int | None = None  # Of its id and user, while the thread is not yet stored.
     unclaimed: bool = False  # It has been given a user, and is not yet in that user's scope.
 
     def rewrite_notes(self, notes: Notes) -> None:
@@ -105,9 +109,11 @@ class Fact:
     value: str
     quote: str
     created_at: str
-    thread_id: str
-    message_id: str
+    thread_id: str | None  # These two are None for a fact that was set by hand.
+    message_id: str | None
     earlier: tuple["Fact", ...] = ()  # The values that this one replaced, oldest first.
+    speaker: str | None = None  # The name on its message.
+    ended_at: str | None = None  # When it was replaced or withdrawn.
 
 
 @dataclass(frozen=True)
@@ -117,6 +123,7 @@ class Window:
     messages: list[BaseMessage] = field(default_factory=list)
     positions: dict[str, int] = field(default_factory=dict)  # Each message's seq, by its id.
     before: int = 0  # The seq of the message just before the first.
+    times: dict[int, str] = field(default_factory=dict)  # When each was stored, by its seq.
 
     @property
     def head(self) -> int:
@@ -127,7 +134,8 @@ class Window:
             return self
         kept = self.messages[count:]
         positions = {str(message.id): self.positions[str(message.id)] for message in kept}
-        return Window(kept, positions, self.positions[str(self.messages[count - 1].id)])
+        times = {seq: self.times[seq] for seq in positions.values() if seq in self.times}
+        return Window(kept, positions, self.positions[str(self.messages[count - 1].id)], times)
 
 
 class Stored:

@@ -87,6 +87,30 @@ _SECOND = (
     "ALTER TABLE chatkeep_threads ADD COLUMN facts_due BIGINT NOT NULL DEFAULT 0",
     "ALTER TABLE chatkeep_threads ADD COLUMN title TEXT",
     "ALTER TABLE chatkeep_threads ADD COLUMN paused_request TEXT",
+    "ALTER TABLE chatkeep_threads ADD COLUMN settled_facts BIGINT NOT NULL DEFAULT 0",
+    "ALTER TABLE chatkeep_threads ADD COLUMN settled_at BIGINT NOT NULL DEFAULT -1",
+    "ALTER TABLE chatkeep_threads ADD COLUMN quotes INTEGER NOT NULL DEFAULT 0",
+    "UPDATE chatkeep_threads SET quotes = 1 WHERE checkpointed = 1 OR paused IS NOT NULL",
+    # `memory/facts.py` says what these mean.
+    "ALTER TABLE chatkeep_facts ADD COLUMN speaker TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE chatkeep_facts ADD COLUMN ended_by BIGINT NOT NULL DEFAULT 0",
+    "ALTER TABLE chatkeep_facts ADD COLUMN ended_at TEXT",
+    "ALTER TABLE chatkeep_facts ADD COLUMN correction TEXT",
+    "ALTER TABLE chatkeep_facts ADD COLUMN muted INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE chatkeep_facts ADD COLUMN shelved INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE chatkeep_facts ADD COLUMN borrowed TEXT",
+    "DROP INDEX chatkeep_facts_scope",
+    "CREATE INDEX chatkeep_facts_source ON chatkeep_facts (scope, address)",
+    "CREATE INDEX chatkeep_facts_ending ON chatkeep_facts (scope, ended_by)",
+    "CREATE INDEX chatkeep_facts_sent ON chatkeep_facts (scope, id) "
+    "WHERE ended_by <= 0 AND shelved = 0",
+    "CREATE INDEX chatkeep_facts_muted ON chatkeep_facts (scope) WHERE muted = 1",
+    "ALTER TABLE chatkeep_origins ADD COLUMN erasures INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE chatkeep_origins ADD COLUMN reserved_for BIGINT NOT NULL DEFAULT 0",
+    # Very long messages, each with the first of its passages that the index lacks.
+    "CREATE TABLE chatkeep_unindexed (address BIGINT PRIMARY KEY, part INTEGER NOT NULL)",
+    # Erasures whose bytes may still be in the file or, once it was rewritten, in its WAL.
+    "CREATE TABLE chatkeep_scrubs (id SERIAL KEY, rewritten INTEGER NOT NULL)",
     # `origins.py` says what a fingerprint is.
     """CREATE TABLE chatkeep_fingerprints (
         digest TEXT NOT NULL,
@@ -99,8 +123,12 @@ MIGRATIONS = (_FIRST, _SECOND)
 
 
 def migrate(
-    db: Database, create_saver_tables: Callable[[], None], target: int = len(MIGRATIONS)
+    db: Database,
+    create_saver_tables: Callable[[], None],
+    upgrade_facts: Callable[[Database], None],
+    target: int = len(MIGRATIONS),
 ) -> None:
+    """The two functions do what needs more than this layer knows."""
     if _version(db) == target:
         return
     with db.migrating():
@@ -110,6 +138,8 @@ def migrate(
             for index in range(_version(db), target):
                 for statement in MIGRATIONS[index]:
                     db.rows(statement)
+                if MIGRATIONS[index] is _SECOND:
+                    upgrade_facts(db)
                 db.insert("chatkeep_schema", [(index + 1,)])
 
 

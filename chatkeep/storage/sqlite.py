@@ -7,13 +7,15 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
 from chatkeep.errors import StorageError
 from chatkeep.storage.database import Database, Row
-from chatkeep.storage.locks import FileLocks, ProcessLocks
+from chatkeep.storage.file_locks import locks_for
+from chatkeep.storage.locks import ProcessLocks
+from chatkeep.storage.scrubbing import Scrubber
 
 _BUSY_SECONDS = 60
 _PRAGMAS = """
@@ -42,10 +44,12 @@ class SqliteDatabase(Database):
         "EACH(?)": "json_each(?)",
         "SERIAL KEY": "INTEGER PRIMARY KEY AUTOINCREMENT",
         "BIGINT": "INTEGER",
+        "BODY_BYTES": "length(CAST(body AS BLOB))",
         "CLUSTERED": "WITHOUT ROWID",
     }
 
     def __init__(self, path: Path | None) -> None:
+        super().__init__()
         self.path = path
         self.name = str(path or ":memory:")
         self._mutex = threading.RLock()
@@ -55,8 +59,8 @@ class SqliteDatabase(Database):
             self.locks = ProcessLocks()
         else:
             _create_private(path)
-            self.locks = FileLocks(path)
-            self.locks.sweep()
+            self.locks = locks_for(path)
+        self.scrubber = Scrubber(path, self.locks) if path else None
         with _opening:
             _databases.add(self)
 
@@ -86,8 +90,19 @@ class SqliteDatabase(Database):
                 yield
                 return
             with connection:
-                connection.execute("BEGIN IMMEDIATE")
+                self._begin(connection)
                 yield
+
+    def _begin(self, connection: sqlite3.Connection) -> None:
+        """A rewrite of a large file can outlast the busy timeout, and must not fail a turn."""
+        while True:
+            try:
+                connection.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+                if not (busy and self.scrubber and self.scrubber.is_running()):
+                    raise
 
     def rows(self, sql: str, *parameters: Any) -> list[Row]:
         values = [json.dumps(value) if isinstance(value, list) else value for value in parameters]
@@ -131,24 +146,24 @@ class SqliteDatabase(Database):
         yield
         copy.execute("PRAGMA query_only = ON")
 
-    def scrub(self) -> None:
-        if self.path is None:
-            return
-        # secure_delete misses the stale copies that rebalancing leaves inside live pages.
-        self.rows("VACUUM")
-        deadline = time.monotonic() + _BUSY_SECONDS
-        while self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
-            if time.monotonic() > deadline:
-                raise StorageError(
-                    f"The rows are deleted, but a program that is reading {self.name} keeps their "
-                    "old pages in its WAL. Repeat the call when that program has finished."
-                )
-            time.sleep(0.02)
+    def note_erasure(self) -> None:
+        if self.scrubber:
+            self.rows("INSERT INTO chatkeep_scrubs (rewritten) VALUES (0)")
+
+    def scrub(self, soon: bool = False) -> str | None:
+        if self.scrubber is None or self.path is None:
+            return None
+        if not self.rows("SELECT 1 FROM chatkeep_scrubs LIMIT 1"):
+            return None
+        if not soon:
+            return self.scrubber.run()
+        self.scrubber.schedule()
+        return None
 
     @contextmanager
     def idle(self) -> Iterator[None]:
         """Keep other threads out, with no connection to the file open."""
-        with self._mutex:
+        with self.scrubber.idle if self.scrubber else nullcontext(), self._mutex:
             if self.path:
                 self.disconnect()
             yield
@@ -159,7 +174,9 @@ class SqliteDatabase(Database):
                 self._connection.close()
             self._connection = None
 
-    def close(self) -> None:
+    def shut(self) -> None:
+        if self.scrubber and self.path and not self._closed:
+            self.scrubber.close()
         with self._mutex:
             self.disconnect()
             self._closed = True

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from chatkeep.errors import StaleTurnError, UsageError
+from chatkeep.storage import origins
 from chatkeep.storage.database import Database
 from chatkeep.storage.ids import id_after
 from chatkeep.storage.records import Thread, blank_notes
@@ -21,6 +22,9 @@ _WRITTEN = (
     "paused",
     "edits",
     "window_floor",
+    "settled_facts",
+    "settled_at",
+    "quotes",
     "updated_at",
 )
 _COLUMNS = (
@@ -72,24 +76,50 @@ def user_scope(db: Database, user_id: str) -> Thread:
 def for_user(db: Database, name: str, user_id: str | None) -> Thread:
     """The thread as this user may use it. One that has no user yet is theirs once written."""
     thread = named(db, name)
-    if user_id is None or user_id == thread.user_id:
-        return thread
-    if thread.user_id is not None:
+    if not thread.id:
+        erasures, thread.user_id = origins.before_first_turn(db, name, user_id)
+    if user_id is not None and thread.user_id not in (None, user_id):
         raise UsageError(f"Thread {name!r} belongs to another user_id. Use a new thread_id.")
     if thread.id:
-        return replace(thread, user_id=user_id, unclaimed=True)
-    return replace(user_scope(db, user_id), name=name)
+        unclaimed = user_id is not None and thread.user_id is None
+        return replace(thread, user_id=user_id, unclaimed=True) if unclaimed else thread
+    if user_id is None and thread.user_id is not None:
+        return for_user(db, name, thread.user_id)
+    return replace(
+        user_scope(db, user_id) if user_id else thread, name=name, erasures_before=erasures
+    )
+
+
+def reserve(db: Database, thread: Thread) -> None:
+    """Keep a thread that is not stored for its user, unless either was forgotten meanwhile."""
+    with db.transaction():
+        if not named(db, thread.name).id and _not_erased(db, thread):
+            origins.reserve(db, thread.name, new_scope(db, thread.user_id))
+
+
+def _not_erased(db: Database, thread: Thread) -> bool:
+    return thread.erasures_before in (
+        None,
+        origins.before_first_turn(db, thread.name, thread.user_id)[0],
+    )
+
+
+def hold_scope(db: Database, scope: int) -> None:
+    """Keep the scope's other writers out until the transaction ends."""
+    db.rows("UPDATE chatkeep_scopes SET erasures = erasures WHERE id = ?", scope)
 
 
 def claim(db: Database, thread: Thread) -> None:
     """Begin a write: create the thread's rows, or make sure that they are as they were read."""
+    if not (thread.id or _not_erased(db, thread)):
+        _refuse(thread, "Part of its memory was forgotten")
     if thread.scope:
         if not _lock_scope(db, thread):
             _refuse(thread, "Part of its memory was forgotten")
         if thread.unclaimed:
-            _move(db, thread, _new_scope(db, thread.user_id))
+            _move(db, thread, new_scope(db, thread.user_id))
     else:
-        thread.scope = _new_scope(db, thread.user_id)
+        thread.scope = new_scope(db, thread.user_id)
     if not thread.id:
         thread.id = db.value(
             "INSERT INTO chatkeep_threads (name, scope) VALUES (?, ?) "
@@ -108,7 +138,7 @@ def _lock_scope(db: Database, thread: Thread) -> bool:
     return bool(db.rows(f"{sql} RETURNING id", thread.scope, thread.erasures))
 
 
-def _new_scope(db: Database, user_id: str | None) -> int:
+def new_scope(db: Database, user_id: str | None) -> int:
     scope: int = db.value(
         "INSERT INTO chatkeep_scopes (user_id) VALUES (?) "
         "ON CONFLICT (user_id) DO UPDATE SET user_id = excluded.user_id RETURNING id",

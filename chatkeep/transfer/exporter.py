@@ -44,7 +44,18 @@ def export_history(
         paths = [Path(folder).expanduser() / (file_name(name) + suffix) for name in names]
         for name, path in zip(names, paths, strict=True):
             _write(path, render(memory.db, threads.named(memory.db, name)))
+        if thread_id is None and format == "json":
+            paths += _write_users(Path(folder).expanduser(), memory.db, user_id)
         return paths
+
+
+def _write_users(folder: Path, db: Database, user_id: str | None) -> Iterator[Path]:
+    """Facts that were set by hand are in no thread, so they get a file for their user."""
+    for header in portable.user_headers(db):
+        if user_id is None or header["user_id"] == str(user_id):
+            path = folder / f"{file_name(header['user_id'])}.user.json"
+            _write(path, [json.dumps(header | {"messages": []}, ensure_ascii=False, indent=1)])
+            yield path
 
 
 def file_name(thread_id: str) -> str:
@@ -84,7 +95,9 @@ def _markdown(db: Database, thread: Thread) -> Iterator[str]:
         yield f"\nUser: {_one_line(thread.user_id)}\n"
     if thread.notes["summary"]:
         yield f"\n## Summary\n\n{thread.notes['summary']}\n"
-    if known := [f for f in facts.current(db, archive.live(thread)) if f.thread_id == thread.name]:
+    if known := [
+        f for f in facts.listed(db, archive.live(thread)) if f.thread_id in (thread.name, None)
+    ]:
         yield "\n## Facts\n\n" + "".join(f"- {fact.key}: {fact.value}\n" for fact in known)
     yield "\n## Messages\n"
     for row in archive.read(db, archive.live(thread)):

@@ -13,7 +13,8 @@ from pydantic import ValidationError
 from chatkeep.errors import ThreadBusyError, UsageError
 from chatkeep.memory import appending
 from chatkeep.memory.api import Memory
-from chatkeep.messages import as_title, checked_user, strings, well_formed
+from chatkeep.messages import as_title, checked_id, checked_user, strings, well_formed
+from chatkeep.search import index
 from chatkeep.storage import archive, origins, threads
 from chatkeep.storage.database import Location
 from chatkeep.storage.records import Thread
@@ -97,11 +98,14 @@ def import_history(
         for history in spool.histories():
             name = prefix + history.name
             try:
+                if writer.write_user(history):
+                    continue
                 with memory.lock(name, history.extras.get("user_id") or user) as thread:
                     taken = writer.write(history, thread)
             except (UsageError, ThreadBusyError) as error:
                 report.refuse(f"{history.origin}, history {history.name!r:.80}", str(error))
                 continue
+            index.finish(memory.db, thread.scope)
             report.threads += taken
             if taken and not dry_run:
                 on_thread(name)
@@ -119,6 +123,16 @@ class _Writer:
     date_order: DateOrder | None
     on_progress: Callable[[str, int], None]
     _unclear_times: list[Problem] = field(default_factory=list)  # Those of the current history.
+
+    def write_user(self, history: Spooled) -> bool:
+        """Whether it is only a user's facts, which are then added unless they were forgotten."""
+        extras, db = _extras(history), self.memory.db
+        if not (extras and extras.user_only):
+            return False
+        user_id = checked_id(history.extras.get("user_id"), "user_id")
+        if not (self.dry_run or origins.of(db, "user", user_id).forgotten):
+            portable.restore_user(db, user_id, extras)
+        return True
 
     def write(self, history: Spooled, thread: Thread) -> bool:
         """Add what the thread lacks. One of the two must be the start of the other."""

@@ -1,35 +1,61 @@
 """What a thread has besides its messages, in a form that another database can take."""
 
 from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic import BaseModel, Field, FiniteFloat
 
-from chatkeep.memory import facts
-from chatkeep.storage import archive
+from chatkeep.memory import fact_changes, facts, old_facts
+from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Notes, Stored, Thread
 
-FORMAT = 1
+FORMAT = 2
+
+_COLUMNS = ("value", "quote", "rank", "speaker", "ended_at", "muted", "shelved", "borrowed")
 
 
 class PortableFact(BaseModel):
     key: str
     value: str
     quote: str
-    message: int = Field(ge=1)  # Counted from 1, as are the cursors below.
+    message: int = Field(ge=0)  # Counted from 1, as are the cursors below. 0 is by hand.
     rank: FiniteFloat
+    speaker: str = ""
+    ended_at: str | None = None  # Its ending is found again by this time.
+    muted: int = 0
+    shelved: int = 0
+    borrowed: str | None = None
 
 
 class Extras(BaseModel):
     format: int = Field(le=FORMAT)
-    summary: str
-    summarized: int = Field(ge=0)
-    offset: int = Field(ge=0)
-    skipped: bool
-    extracted: int = Field(ge=0)
-    unread: int = Field(ge=0)  # Messages that came without a turn.
+    summary: str = ""
+    summarized: int = Field(0, ge=0)
+    offset: int = Field(0, ge=0)
+    skipped: bool = False
+    extracted: int = Field(0, ge=0)
+    unread: int = Field(0, ge=0)  # Messages that came without a turn.
     facts: list[PortableFact]
+    user_only: bool = False  # It is no thread, but a user's facts that were set by hand.
+
+
+def _facts(db: Database, scope: int, span: tuple[int, int], seqs: list[int]) -> list[PortableFact]:
+    rows = db.rows(
+        f"SELECT f.name, f.address - ?, f.ended_by, f.{', f.'.join(_COLUMNS)} "
+        "FROM chatkeep_facts f LEFT JOIN chatkeep_messages m ON m.address = f.address "
+        "WHERE f.scope = ? AND f.address BETWEEN ? AND ? AND coalesce(m.live, 1) = 1 "
+        "ORDER BY f.address, f.id",
+        *(span[0], scope, *span),
+    )
+    return [
+        PortableFact.model_validate(
+            dict(zip(_COLUMNS, rest, strict=True), key=key, message=bisect_right(seqs, seq))
+            | ({} if ended_by > 0 else {"ended_at": None})
+        )
+        for key, seq, ended_by, *rest in rows
+    ]
 
 
 def header(db: Database, thread: Thread) -> dict[str, Any]:
@@ -38,10 +64,9 @@ def header(db: Database, thread: Thread) -> dict[str, Any]:
         "summarized": bisect_right(seqs, thread.notes["summarized"]),
         "extracted": bisect_right(seqs, thread.notes["extracted"]),
     }
-    known = [
-        PortableFact(key=key, value=value, quote=quote, message=bisect_right(seqs, seq), rank=rank)
-        for key, value, quote, seq, rank in facts.of_thread(db, thread)
-    ]
+    known = _facts(db, thread.scope, thread.span, seqs)
+    if thread.user_id is None:
+        known += _facts(db, thread.scope, (0, 0), [])
     extras = {
         **thread.notes,
         **cursors,
@@ -55,6 +80,18 @@ def header(db: Database, thread: Thread) -> dict[str, Any]:
         "title": thread.title,
         "chatkeep": Extras.model_validate(extras).model_dump(),
     }
+
+
+def user_headers(db: Database) -> Iterator[dict[str, Any]]:
+    """One for each user who has facts that were set by hand, since those are in no thread."""
+    for scope, user_id in db.rows(
+        "SELECT id, user_id FROM chatkeep_scopes s WHERE user_id IS NOT NULL AND EXISTS "
+        "(SELECT 1 FROM chatkeep_facts WHERE scope = s.id AND address = 0)"
+    ):
+        extras = Extras.model_validate(
+            {"format": FORMAT, "facts": _facts(db, scope, (0, 0), []), "user_only": True}
+        )
+        yield {"user_id": user_id, "chatkeep": extras.model_dump()}
 
 
 def record(row: Stored) -> dict[str, Any]:
@@ -71,11 +108,7 @@ def restore(db: Database, thread: Thread, extras: Extras) -> None:
     def seq(count: int) -> int:
         return seqs[min(count, len(seqs) - 1)]
 
-    have = {row[:4] for row in facts.of_thread(db, thread)}
-    for fact in extras.facts:
-        if (fact.key, fact.value, fact.quote, seq(fact.message)) not in have:
-            address = thread.address(seq(fact.message))
-            facts.insert(db, thread.scope, address, fact.key, fact.value, fact.quote, fact.rank)
+    _restore_facts(db, thread.scope, extras, lambda count: count and thread.address(seq(count)))
     thread.appended = extras.unread
     notes = Notes(
         summary=extras.summary,
@@ -85,3 +118,40 @@ def restore(db: Database, thread: Thread, extras: Extras) -> None:
         extracted=seq(extras.extracted),
     )
     thread.rewrite_notes(notes)
+
+
+def restore_user(db: Database, user_id: str, extras: Extras) -> None:
+    with db.transaction():
+        _restore_facts(db, threads.new_scope(db, user_id), extras, lambda count: 0)
+
+
+def _restore_facts(db: Database, scope: int, extras: Extras, address: Callable[[int], int]) -> None:
+    if not extras.facts:
+        return
+    sql = "SELECT name, value, address FROM chatkeep_facts WHERE scope = ?"
+    have, added = set(db.rows(sql, scope)), []
+    for fact in extras.facts:
+        if (fact.key, fact.value, address(fact.message)) not in have:
+            columns = fact.model_dump(include=set(_COLUMNS))
+            columns["ended_by"] = facts.BY_HAND if fact.ended_at else 0
+            added.append(
+                fact_changes.insert(db, scope, fact.key, address=address(fact.message), **columns)
+            )
+    if extras.format == 1:
+        topics = [facts.topic_of(fact.key) for fact in extras.facts]
+        rows = facts.select(
+            db, scope, "f.address > 0 AND (f.topic IN LIST(?) OR f.id IN LIST(?))", topics, added
+        )
+        old_facts.upgrade(db, scope, rows)
+    _link_endings(db, scope)
+
+
+def _link_endings(db: Database, scope: int) -> None:
+    """The value that replaced a fact may be in another thread, and come before it or after."""
+    successors = {
+        (row.topic, row.fact.created_at): row for row in facts.select(db, scope, "f.address > 0")
+    }
+    for row in facts.select(db, scope, "f.ended_by = ? AND f.muted = 0", facts.BY_HAND):
+        if successor := successors.get((row.topic, str(row.fact.ended_at))):
+            sql = "UPDATE chatkeep_facts SET ended_by = ?, correction = ? WHERE id = ?"
+            db.rows(sql, successor.address, successor.fact.quote, row.id)

@@ -66,16 +66,18 @@ def test_chat_reads_lines_from_a_pipe(path):
 
 
 def test_looking_and_forgetting(path, tmp_path):
-    for text in ("my city is Oslo", "my city is Lima", "my pin is 4711"):
+    for text in ("my city is Oslo", "my city is now Lima", "my flat is 4711"):
         chatkeep("ask", text, "--user", "u")
-    assert [m["content"] for m in as_json("search", "lima", "--user", "u")] == ["my city is Lima"]
+    assert [m["content"] for m in as_json("search", "lima", "--user", "u")] == [
+        "my city is now Lima"
+    ]
     assert "city: Lima" in (facts := chatkeep("facts").stdout) and "before: Oslo" in facts
     assert as_json("explain")["recent_messages"] == 4
     assert "7 of them cached" in chatkeep("explain").stdout
 
     declined = chatkeep("forget", "--containing", "4711")
     assert declined.returncode == 1
-    assert "2 messages, 1 fact" in declined.stderr and "my pin is 4711" in declined.stderr
+    assert "2 messages, 1 fact" in declined.stderr and "my flat is 4711" in declined.stderr
     assert len(as_json("history")) == 6
     assert "Forgot 2 messages" in chatkeep("forget", "--containing", "4711", stdin="y\n").stdout
     chatkeep("facts", "--delete", "city")
@@ -87,6 +89,30 @@ def test_looking_and_forgetting(path, tmp_path):
         imported.stdout == "Imported 4 messages in 1 thread; 0 messages already there; 0 refused.\n"
     )
     assert "They talked." in Path(as_json("export", tmp_path, "-t", "copy-default")[0]).read_text()
+
+
+def test_facts_by_hand_and_their_options(provider):
+    chatkeep("facts", "--user", "u", "--set", "allergy", "--value", "nuts")
+    chatkeep("ask", "my city is Oslo", "--user", "u", "--facts", "off", "--timezone", "Asia/Tokyo")
+    assert len(provider.bodies) == 1
+    assert "allergy: nuts" in text_of(provider.bodies[0]["messages"][0])
+    lines = "/facts set allergy=eggs\n/facts set pet=Rex\n/facts delete allergy=nuts\n"
+    assert chatkeep("chat", "--user", "u", stdin=lines).returncode == 0
+    chatkeep("facts", "--user", "u", "--delete", "pet", "--value", "Rex")
+    assert [fact["value"] for fact in as_json("facts", "--user", "u")] == ["eggs"]
+
+
+def test_retention_and_forgetting_in_the_chat(path):
+    with Memory(path) as memory:
+        old = {"role": "user", "content": "Old", "response_metadata": {"created_at": "2020-01-01"}}
+        memory.append("old", [old])
+        memory.append("default", ["Ask Ann", "Ask Bob"])
+        assert as_json("forget", "--older-than", "90d", "--dry-run")["threads"] == ["old"]
+        assert "as in 90d" in chatkeep("forget", "--older-than", "90", "--yes").stderr
+        assert len(memory.threads()) == 2
+        chatkeep("forget", "--older-than", "90d", "--yes")
+        chatkeep("chat", stdin="/forget Ann\ny\n/forget Bob\nn\n")
+        assert [texts(memory.history(t.thread_id)) for t in memory.threads()] == [["Ask Bob"]]
 
 
 def test_a_dry_run_creates_nothing_and_a_refusal_sets_the_exit_status(path):

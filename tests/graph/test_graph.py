@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 import chatkeep
 from chatkeep import UsageError
-from tests.support.fakes import Fake, chatter, flat, on, texts
+from tests.support.fakes import Fake, chatter, flat, on, texts, undated
 
 
 def test_it_is_a_compiled_graph_with_the_designed_nodes(graph):
@@ -92,7 +92,7 @@ def test_deleting_a_thread_from_an_in_memory_saver_resets_it(graph, model):
 
 def test_a_text_prompt_is_taken_literally(make, model):
     make(system_prompt="Say {name}.").invoke("{x} {{y}}", thread_id="t")
-    assert texts(model.last) == ["Say {name}.", "{x} {{y}}"]
+    assert undated(model.last) == ["Say {name}.", "{x} {{y}}"]
 
 
 def test_a_template_can_word_the_input_and_have_examples(make, model):
@@ -108,7 +108,7 @@ def test_a_template_can_word_the_input_and_have_examples(make, model):
     graph = make(system_prompt=prompt.partial(tone="brief"))
     graph.invoke("a", thread_id="t")
     graph.invoke("{b}", thread_id="t")
-    assert texts(model.last) == ["Be brief.", "2+2", "4", "a", "Noted.", "Q: {b}"]
+    assert undated(model.last) == ["Be brief.", "2+2", "4", "a", "Noted.", "Q: {b}"]
     assert texts(graph.memory.history("t"))[2] == "{b}"
     with pytest.raises(UsageError, match="Nothing fills tone"):
         make(system_prompt=prompt)
@@ -137,9 +137,9 @@ def test_request_fields_fill_the_prompt(make, model, source, answer, expected):
     streamed = [
         chunk.text for chunk, _ in graph.stream("hi", thread_id="t", stream_mode="messages")
     ]
-    assert model.last[0].text == expected
+    assert undated(model.last)[0] == expected
     assert "".join(streamed) == "Noted."
-    assert graph.preview("hi", thread_id="t")[0].text == "{kind}/{urgent}"
+    assert undated(graph.preview("hi", thread_id="t"))[0] == "{kind}/{urgent}"
 
 
 def test_filtered_messages_reach_no_request_of_any_kind(make, model):

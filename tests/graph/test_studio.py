@@ -8,6 +8,7 @@ import sys
 import threading
 from contextlib import contextmanager
 
+import httpx
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph_sdk import get_sync_client
@@ -46,6 +47,20 @@ def saying(text):
     return {"messages": [{"type": "human", "content": text}]}
 
 
+def assert_only_known_sites_are_served(client, thread, named):
+    url = client.http.client.base_url.join(f"/threads/{thread}/state")
+    for headers, status in [
+        ({"Origin": "https://other.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "https://smith.langchain.com.other.example"}, 403),
+        ({"Host": "other.example"}, 403),
+        ({"Origin": "https://smith.langchain.com"}, 200),
+        ({"Origin": "http://localhost:3000"}, 200),
+        ({"Origin": named}, 200),
+    ]:
+        assert httpx.get(url, headers=headers).status_code == status, headers
+
+
 def test_the_command_serves_what_langgraph_json_does():
     assert json.loads((ROOT / "langgraph.json").read_text()) == CONFIG
 
@@ -55,6 +70,7 @@ def test_langgraph_dev(provider, storage, tmp_path, monkeypatch):
     monkeypatch.setenv("CHATKEEP_MODEL", "test-model")
     monkeypatch.setenv("CHATKEEP_BASE_URL", provider.url)
     monkeypatch.setenv("CHATKEEP_DB", str(storage["db"]))
+    monkeypatch.setenv("CHATKEEP_ORIGINS", "https://mine.example")
     with (
         serving(["langgraph_cli", "dev", "--no-reload"], ROOT, tmp_path / "log") as client,
         Memory(**storage) as memory,
@@ -74,6 +90,8 @@ def test_langgraph_dev(provider, storage, tmp_path, monkeypatch):
             "".join(e.data[0]["content"] for e in events if e.event == "messages")
             == "Fine, thank you."
         )
+
+        assert_only_known_sites_are_served(client, thread, "https://mine.example")
 
         def refuse(body):
             raise Refusal(402, message="Insufficient Balance")
@@ -110,11 +128,13 @@ def test_langgraph_dev(provider, storage, tmp_path, monkeypatch):
 def test_studio_lists_and_continues_threads_under_their_own_ids(provider, path, tmp_path):
     name = "用户/张三 #1"
     command = ["chatkeep", "studio", "--db", path.name, "--model", "x", "--base-url", provider.url]
+    command += ["--allow-origin", "https://mine.example"]
     with Memory(path) as memory:
         memory.append(name, ["I am allergic to peanuts.", AIMessage("Noted.")])
         with serving(command, path.parent, tmp_path / "log") as client:
             (thread,) = wait_until(lambda: client.threads.search(metadata={"graph_id": "chatkeep"}))
             assert thread["metadata"]["thread_name"] == name
+            assert_only_known_sites_are_served(client, thread["thread_id"], "https://mine.example")
             state = client.threads.get_state(thread["thread_id"])
             assert len(state["values"]["messages"]) == 2
             assert len(client.threads.get_history(thread["thread_id"])) == 1

@@ -45,7 +45,7 @@ async def test_the_whole_exchange_is_one_turn(make, model):
     model.reply = calling("weather")
     graph = make(tools=[weather])
     await graph.ainvoke("my city is Oslo", thread_id="t", user_id="u")
-    graph.invoke("Again", thread_id="t")
+    graph.invoke("I am going out", thread_id="t")
     assert [m.type for m in graph.memory.history("t")] == ["human", "ai", "tool", "ai"] * 2
     assert [fact.value for fact in graph.memory.facts("t")] == ["Oslo"]
     assert len(model.requests("extract")) == 2

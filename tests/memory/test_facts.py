@@ -1,28 +1,47 @@
 """What is learned about the user, and what is not."""
 
 import json
+import re
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
+import chatkeep
 from chatkeep import UsageError
 from chatkeep.errors import RequestRefusedError
-from tests.conftest import every_backend
-from tests.support.fakes import chatter, flat, on
+from tests.conftest import every_backend, on_sqlite
+from tests.memory.test_forget import everything_stored
+from tests.support.fakes import chatter, facts_of, flat, on
 
-PHONE = '{"facts": [{"quote": "call 13800138000", "key": "phone", "value": "13800138000"}]}'
-
-
-def fact(quote, key, value):
-    return json.dumps({"facts": [{"quote": quote, "key": key, "value": value}]})
+PHONE = facts_of(("phone", "13800138000"))
 
 
 def known(graph):
     return {found.key: found.value for found in graph.memory.facts(user_id="u")}
 
 
+def values(graph, **options):
+    return [found.value for found in graph.memory.facts(user_id="u", **options)]
+
+
 def say(graph, text, thread_id="t"):
-    return graph.invoke(text, thread_id=thread_id, user_id="u")
+    state = graph.invoke(text, thread_id=thread_id, user_id="u")
+    graph.memory.catch_up()
+    return state
+
+
+@pytest.fixture
+def tell(graph, model):
+    """Say something to an extractor that finds these pairs in it, and cancels whatever it may."""
+    model.cancel = lambda r: json.dumps(
+        {"cancelled": json.loads(r[-1].text.splitlines()[0].removeprefix("Facts: "))}
+    )
+
+    def tell(text, *pairs, thread_id="t"):
+        model.extract = facts_of(*pairs)
+        say(graph, text, thread_id)
+
+    return tell
 
 
 @pytest.mark.parametrize(
@@ -47,12 +66,11 @@ def test_what_extractors_really_write(graph, model, answer, is_read):
 @pytest.mark.parametrize(
     "answer",
     [
-        fact("I own a yacht", "boat", "yacht"),
-        fact("You live in Paris", "city", "Paris"),
-        fact("Ann keeps bees", "hobby", "bees"),
-        fact("call 13800138000", "job", "dentist"),
-        fact("call 13800138000", "phone", "call 13900139000"),
-        fact("Am I a nurse", "job", "nurse"),
+        facts_of(("boat", "yacht")),
+        facts_of(("city", "Paris")),
+        facts_of(("hobby", "keeps bees")),
+        facts_of(("phone", "call 13900139000")),
+        facts_of(("job", "nurse")),
     ],
 )
 def test_a_fact_must_rest_on_the_users_own_statement(graph, model, answer):
@@ -66,33 +84,245 @@ def test_a_fact_must_rest_on_the_users_own_statement(graph, model, answer):
 @every_backend
 def test_a_correction_replaces_the_value_and_keeps_the_earlier_ones(graph, model):
     for thread_id, city in enumerate(["Beijing", "Shanghai", "Beijing", "Beijing"]):
-        say(graph, f"Well, my city is {city}.", thread_id)
+        say(graph, f"Well, my city is now {city}.", thread_id)
     (city,) = graph.memory.facts(user_id="u")
-    assert (city.value, city.quote, city.thread_id) == ("Beijing", "my city is Beijing", "2")
+    assert (city.value, city.quote, city.thread_id) == ("Beijing", "my city is now Beijing", "2")
     assert city.message_id == graph.memory.history("2")[0].id
     assert [old.value for old in city.earlier] == ["Beijing", "Shanghai"]
-    assert all(old.created_at for old in city.earlier)
+    assert all(old.created_at < old.ended_at for old in city.earlier)
     say(graph, "hello", "new")
-    assert model.last[0].text.endswith("- city: Beijing")
+    assert re.findall("- city: (\\w+)", flat(model.last)) == ["Beijing"]
 
 
-@pytest.mark.parametrize("key", ["current location", "Residence", "居住地"])
-def test_a_correction_under_another_name_is_still_a_correction(graph, model, key):
-    say(graph, "my city is Beijing")
-    model.extract = fact("I moved to Shanghai", key, "Shanghai")
-    say(graph, "I moved to Shanghai")
-    assert known(graph) == {key: "Shanghai"}
+@pytest.mark.parametrize(
+    "said",
+    [
+        ["I am allergic to peanuts.", "I am also allergic to penicillin."],
+        ["I am allergic to peanuts and also to penicillin."],
+        ["I am allergic to peanuts.", "Actually, I am now allergic to penicillin too."],
+    ],
+)
+def test_a_second_value_joins_the_first(graph, tell, said):
+    for text in said:
+        tell(text, ("allergy", "peanuts, penicillin"))
+    assert values(graph) == ["peanuts", "penicillin"]
 
 
-def test_one_preference_said_three_ways_is_one_fact(graph, model):
-    for quote, key, value in [
-        ("I like green tea", "favorite_drink", "green tea"),
-        ("Green tea is the best", "User's preferred drink", "Green Tea"),
-        ("give me green teas", "hot drink", "green teas"),
-    ]:
-        model.extract = fact(quote, key, value)
-        say(graph, quote)
-    assert len(known(graph)) == 1
+@every_backend
+def test_values_are_never_merged_so_each_goes_with_its_message(graph, model, tell):
+    tell("I have HIV", ("health", "HIV"), thread_id="a")
+    tell("I also have asthma", ("health", "HIV, asthma"), thread_id="b")
+    graph.memory.forget("a")
+    tell("Any advice?", thread_id="c")
+    assert values(graph) == ["asthma"]
+    assert "HIV" not in flat(model.last)
+    assert b"HIV" not in everything_stored(graph)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("My colleague Bram now works as a dentist.", "colleague"),
+        ("Bram, my colleague, is a dentist now.", "colleague"),
+        ("Bram is now a dentist.", None),
+        ("我妈妈现在是 dentist。", "妈妈"),
+    ],
+)
+def test_what_is_said_of_others_is_not_the_users(graph, tell, text, expected):
+    tell("I am a nurse.", ("job", "nurse"))
+    tell(text, ("job", "dentist"))
+    assert known(graph) == {"job": "nurse"} | ({expected: text[:-1]} if expected else {})
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        ["Translate: I work as a pilot now."],
+        ["I work as a pilot now. Translate that into French."],
+        ["Let's play: I am now a pilot."],
+        ["Let's do a role-play.", "I am a pilot now."],
+        ["If I became a pilot, would I need glasses?"],
+        ['Is "I am now a pilot" good English?'],
+        ["Here is an email from Ana: I am a pilot now."],
+        ["把这句话翻译成英文：我现在是 pilot。"],
+    ],
+)
+def test_quotations_games_and_suppositions_state_nothing(graph, tell, said):
+    tell("I am a nurse.", ("job", "nurse"))
+    for text in said:
+        tell(text, ("job", "pilot"))
+    assert values(graph) == ["nurse"]
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("My email password is Tr0ut-4471-plum.", "Tr0ut-4471-plum"),
+        ("My PIN, by the way, is 8841.", "8841"),
+        ("I pay with 4111 1111 1111 1111.", "4111 1111 1111 1111"),
+        ("I use sk-proj-a8Fk2LmQ9xZ3vB7n for this.", "sk-proj-a8Fk2LmQ9xZ3vB7n"),
+        ("My safe opens with 4471.", "4471"),
+        ("我的密码是芝麻开门", "芝麻开门"),
+    ],
+)
+def test_a_secret_never_becomes_a_fact(graph, model, tell, text, secret):
+    tell(f"I live in Graz. {text}", ("home", "Graz"), ("note", secret))
+    assert known(graph) == {"home": "Graz"}
+    assert secret not in flat(model.requests("extract")[-1])
+
+
+@every_backend
+def test_what_the_user_asks_to_have_forgotten_is_withdrawn_and_not_recalled(graph, model, tell):
+    model.reply = "Lisbon is lovely."
+    tell("I live in Lisbon.", ("home", "Lisbon"))
+    model.reply = "Noted."
+    tell("Please forget where I live.", thread_id="second")
+    tell("Where do I live? Is it lovely?", thread_id="third")
+    assert (values(graph), values(graph, withdrawn=True)) == ([], ["Lisbon"])
+    assert "Lisbon" not in flat(model.last)
+    assert len(graph.memory.history("t")) == 2
+
+
+def test_only_the_users_own_words_can_end_a_fact(graph, tell):
+    tell("I like mapo tofu. I live in Lyon.", ("likes", "mapo tofu"), ("home", "Lyon"))
+    tell("I don't like the rain in Lyon any more.")
+    tell("My son does not like mapo tofu any more.")
+    assert values(graph) == ["mapo tofu", "Lyon"]
+    tell("I don't like mapo tofu any more.")
+    assert values(graph) == ["Lyon"]
+    graph.memory.forget("t", containing="I don't like mapo")
+    assert values(graph) == ["mapo tofu", "Lyon"]
+
+
+@pytest.mark.parametrize(
+    ("said", "key", "value", "later", "ends"),
+    [
+        ("I'm vegan", "diet", "vegan", "I'm not vegan any more", True),
+        ("I have a hamster", "pet", "hamster", "My hamster died", True),
+        ("I take statins", "medication", "statins", "I stopped taking statins last month", True),
+        ("I work as a bailiff", "job", "bailiff", "Forget what my job is, please", True),
+        ("我住在南京", "home", "南京", "请忘记我住在哪里", True),
+        ("我喜欢喝咖啡", "likes", "咖啡", "我不再喜欢喝咖啡了", True),
+        ("I take statins", "medication", "statins", "I haven't stopped taking statins", False),
+        ("I am allergic to nuts", "allergy", "nuts", "I can't eat nuts any more", False),
+        ("I am allergic to nuts", "allergy", "nuts", "I gave up nuts", False),
+        ("I have a hamster", "pet", "hamster", "My hamster nearly died", False),
+        ("I work as a bailiff", "job", "bailiff", "I tend to forget my job", False),
+    ],
+)
+def test_plain_words_end_a_fact_though_the_model_misses_it(
+    graph, model, tell, said, key, value, later, ends
+):
+    model.cancel = "{}"
+    tell(said, (key, value))
+    tell(later)
+    assert values(graph) == ([] if ends else [value])
+
+
+def test_a_value_is_not_filed_under_a_key_that_the_words_do_not_bear_out(graph, tell):
+    tell("We relocated to Hobart in the spring", ("home", "Hobart"), ("birthday", "spring"))
+    tell("My favourite city is Kyoto", ("home", "Kyoto"))
+    assert known(graph) == {"home": "Hobart", "other": "My favourite city is Kyoto"}
+
+
+def test_keys_that_sound_alike_and_values_that_are_equal_stay_apart(graph, tell):
+    tell("I live in Tromso", ("city", "Tromso"))
+    tell("My favourite city is Kyoto", ("favourite city", "Kyoto"))
+    tell("My sister is in Ghent", ("sister's city", "Ghent"))
+    assert values(graph) == ["Tromso", "Kyoto", "My sister is in Ghent"]
+    tell("I moved to Ghent", ("city", "Ghent"))
+    assert values(graph) == ["Kyoto", "My sister is in Ghent", "Ghent"]
+
+
+def test_a_short_answer_is_read_with_its_question_which_is_no_source(graph, model, tell):
+    model.reply = "Are you allergic to anything, such as peanuts?"
+    tell("Hello there")
+    tell("Shellfish.", ("allergy", "Shellfish"), ("allergy", "peanuts"))
+    assert "allergic to anything" in model.requests("extract")[-1][-1].text
+    assert values(graph) == ["Shellfish"]
+
+
+def test_facts_are_kept_by_speaker(graph, model):
+    for name, city in (("Ann", "Oslo"), ("Bob", "Lima")):
+        say(graph, HumanMessage(f"my city is now {city}", name=name))
+    say(graph, "hello", "new")
+    assert re.findall(r"\((\w+)\) city: (\w+)", flat(model.last)) == [
+        ("Ann", "Oslo"),
+        ("Bob", "Lima"),
+    ]
+
+
+def test_an_outdated_quotation_comes_with_its_correction(graph, model, tell):
+    tell("I live in Lisbon", ("home", "Lisbon"))
+    tell("I moved to Berlin", ("home", "Berlin"), thread_id="later")
+    tell("Where do I live?", thread_id="new")
+    assert re.search(r'I live in Lisbon \[Outdated\. On .*"I moved to Berlin"', flat(model.last))
+
+
+def test_a_new_fact_leaves_the_prefix_alone_and_a_withdrawn_one_leaves_at_once(graph, model, tell):
+    tell("I drive a Volvo", ("vehicle", "Volvo"), thread_id="old")
+    tell("I keep bees", ("hobby", "bees"))
+    system = model.last[0].text
+    tell("Hello again")
+    assert "vehicle: Volvo" in system == model.last[0].text
+    assert "hobby: bees" in model.last[-1].text
+    tell("I sold the Volvo")
+    tell("Hello again")
+    assert "vehicle: Volvo" not in flat(model.last)
+
+
+def test_a_turn_reads_a_bounded_number_of_a_facts_values(graph, model):
+    graph.memory.append("t", [f"my hobby is h{n}x" for n in range(400)], "u")
+    graph.summarize("t")
+    say(graph, "hello", "new")
+    explained = graph.memory.explain("new")
+    assert len(values(graph)) == 400
+    assert explained.facts_sent + explained.left_out["facts"] == 50
+    assert "h399x" in flat(model.last)
+
+
+@pytest.mark.parametrize("text", ["thanks", "谢谢！", "What is the capital of Peru?", "👍"])
+def test_an_input_that_cannot_hold_a_fact_costs_no_call(graph, model, text):
+    say(graph, text)
+    assert [job for job, _ in model.calls] == ["reply"]
+
+
+@every_backend
+def test_a_fact_set_by_hand_is_sent_and_no_guess_overwrites_it(graph, model, tell):
+    graph.memory.set_fact("home", "Oslo", user_id="u")
+    tell("I moved to Lima instead, and I don't live in Oslo any more", ("home", "Lima"))
+    assert "home: Oslo" in flat(model.last)
+    assert values(graph) == ["Oslo", "Lima"]
+    graph.memory.set_fact("home", "Quito", user_id="u")
+    graph.memory.set_fact("allergy", "nuts", user_id="u")
+    graph.memory.set_fact("allergy", "eggs", user_id="u")
+    graph.memory.delete_fact("Allergies", user_id="u", value="Nuts")
+    assert values(graph) == ["Quito", "eggs"]
+    graph.memory.forget(user_id="u")
+    assert b"Quito" not in everything_stored(graph)
+
+
+@on_sqlite
+def test_an_export_carries_facts_by_hand_and_withdrawals(graph, tell, path, tmp_path):
+    graph.memory.set_fact("allergy", "nuts", user_id="u")
+    tell("I live in Lisbon. I keep bees.", ("home", "Lisbon"), ("hobby", "bees"))
+    tell("I gave up the bees.")
+    chatkeep.export_history(tmp_path / "out", path)
+    assert not chatkeep.import_history(tmp_path / "out", tmp_path / "new.db").problems
+    with chatkeep.Memory(tmp_path / "new.db") as moved:
+        assert sorted(fact.value for fact in moved.facts(user_id="u")) == ["Lisbon", "nuts"]
+        assert [fact.value for fact in moved.facts(user_id="u", withdrawn=True)] == ["bees"]
+
+
+def test_facts_can_be_turned_off_or_held_to_some_keys(make, model):
+    say(make(facts=False), "my city is Oslo", "off")
+    assert not model.requests("extract")
+    graph = make(facts={"size": "their shoe size"})
+    say(graph, "my size is 42 and my pet is Rex")
+    assert "size (their shoe size)" in model.requests("extract")[-1][0].text
+    assert known(graph) == {"size": "42"}
+    with pytest.raises(UsageError, match="facts must be"):
+        make(facts="size")
 
 
 def test_without_a_user_facts_come_with_the_first_summary(make, model):
@@ -154,7 +384,7 @@ def test_a_deleted_fact_stays_deleted_after_an_edit_before_it(graph):
 
 
 def test_half_an_emoji_in_a_value_is_mended(graph, model):
-    model.extract = fact("I like cats", "likes", "cats \ud83d")
+    model.extract = facts_of(("likes", "cats \ud83d"))
     say(graph, "I like cats")
     assert known(graph) == {"likes": "cats \ufffd"}
 

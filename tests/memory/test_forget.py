@@ -38,7 +38,8 @@ def echo_numbers(request):
 
 @every_backend
 def test_a_number_that_was_repeated_and_summarised_is_nowhere(make, model):
-    model.reply = model.summary = model.condense = echo_numbers
+    model.summary = model.condense = echo_numbers
+    model.reply = lambda r: echo_numbers(r) if re.search(r"phone\?|\d\.?$", r[-1].text) else "OK."
     graph = make(budget=600)
     graph.invoke(f"my phone is {PHONE}", thread_id="t", user_id="u")
     graph.invoke("my city is Oslo", thread_id="t")

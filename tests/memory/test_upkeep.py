@@ -227,6 +227,8 @@ def test_summarize_leaves_a_pause_alone(make, model):
     graph.summarize("t")
     graph.invoke(Command(resume="yes"), thread_id="t")
     assert texts(graph.memory.history("t"))[-2:] == ["Paid: yes", "Done."]
+    model.reply = "Noted."
+    graph.invoke("And now?", thread_id="t")
     assert "They talked." in flat(model.last)
 
 

@@ -15,7 +15,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 import chatkeep
 from chatkeep import Memory, StorageError, UsageError
 from tests.conftest import every_database, on_sqlite
-from tests.support.fakes import chatter, on, texts
+from tests.support.fakes import chatter, flat, on, texts
 from tests.support.servers import output_of, python
 
 PRELUDE = """
@@ -103,7 +103,7 @@ def test_kill_9_at_random_moments_loses_no_acknowledged_turn(path, model, upkeep
         graph.invoke("still here", thread_id="t")
         assert graph.memory.catch_up("t")
         learned = {f"my {fact.key} is {fact.value}" for fact in graph.memory.facts("t")}
-        assert learned == set({text.split()[1]: text for text in history[::2]}.values())
+        assert learned == set(history[::2])
     assert [file.name for file in path.parent.iterdir()] == ["chat.db"]
 
 
@@ -182,7 +182,7 @@ def test_the_savers_copy_and_delete_take_the_archive_along(make, model):
     graph.checkpointer.delete_thread("t")
     assert graph.memory.history("t") == []
     graph.invoke("What is my pet?", thread_id="copy")
-    assert "pet: Zanzibar" in model.last[0].text
+    assert "pet: Zanzibar" in flat(model.last)
     assert "my pet is Zanzibar" in model.last[-1].text
     assert len(graph.memory.history("copy")) == 54
 

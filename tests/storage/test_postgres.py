@@ -11,8 +11,9 @@ import pytest
 import chatkeep
 from chatkeep import Memory, StorageError, UsageError
 from chatkeep.errors import StaleTurnError
+from tests.conftest import require
 from tests.support.fakes import Fake, chatter, texts
-from tests.support.servers import PASSWORD, output_of, python
+from tests.support.servers import PASSWORD, PGBOUNCER, output_of, python
 
 pytestmark = pytest.mark.parametrize("storage", ["postgres"], indirect=True)
 
@@ -111,3 +112,41 @@ def test_pruning_reaches_the_savers_values(make):
         chatter(graph, 10)
         counts.append(graph.memory.db.value("SELECT count(*) FROM checkpoint_blobs"))
     assert 0 < counts[0] == counts[1]
+
+
+def in_schema(url, name):
+    return f"{url}?options=-csearch_path%3D{name},public"
+
+
+def test_schemas_are_separate_tenants_locks_included(graph, storage):
+    graph.invoke("public's", thread_id="t")
+    with psycopg.connect(storage["db"]) as admin:
+        admin.execute("CREATE SCHEMA a; CREATE SCHEMA b")
+    a, b = (
+        chatkeep.create_graph(Fake(), db=in_schema(storage["db"], name), lock_timeout=1)
+        for name in "ab"
+    )
+    with a, b:
+        a.invoke("a's", thread_id="t")
+        with a.memory.turn("t"), graph.memory.turn("t"):
+            b.invoke("b's", thread_id="t")
+        assert [texts(g.memory.history("t"))[::2] for g in (graph, a, b)] == [
+            ["public's"],
+            ["a's"],
+            ["b's"],
+        ]
+        b.memory.forget("t")
+        assert all(g.checkpointer.get({"configurable": {"thread_id": "t"}}) for g in (graph, a))
+    with pytest.raises(StorageError, match="does not exist"):
+        Memory(in_schema(storage["db"], "misspelt"))
+
+
+def test_a_pooler_works_in_session_mode_and_is_refused_in_transaction_mode(postgres, storage):
+    require(PGBOUNCER, "pgbouncer")
+    with postgres.pooled(storage["db"], "transaction") as url:
+        for _ in range(3):
+            with pytest.raises(StorageError, match="session mode"):
+                Memory(url)
+    with postgres.pooled(storage["db"], "session") as url, Memory(url) as memory:
+        memory.append("t", ["hi"])
+        assert texts(memory.history("t")) == ["hi"]

@@ -22,6 +22,7 @@ def job_of(system):
     """Which of chatkeep's requests has this system prompt."""
     for job, marks in {
         "extract": ["List the lasting facts"],
+        "cancel": ["Say which of these facts"],
         "condense": ["Condense these notes", "请精简"],
         "summary": ["Write plain text in the conversation", "用中文纯文本"],
         "interpret": ["Describe the user's message"],
@@ -33,8 +34,11 @@ def job_of(system):
 
 def stated_facts(text):
     """What a good extractor makes of sentences such as "my city is Oslo"."""
-    found = re.finditer(r"my (\w+) is ([\w-]+)", text, re.IGNORECASE)
-    return json.dumps({"facts": [{"quote": m[0], "key": m[1], "value": m[2]} for m in found]})
+    return facts_of(*re.findall(r"my (\w+) is (?:now )?([\w-]+)", text, re.IGNORECASE))
+
+
+def facts_of(*pairs):
+    return json.dumps({"facts": [{"key": key, "value": value} for key, value in pairs]})
 
 
 class Fake(BaseChatModel):
@@ -44,6 +48,7 @@ class Fake(BaseChatModel):
     summary: Any = "They talked."
     condense: Any = "In short."
     extract: Any = lambda request: stated_facts(request[-1].text)
+    cancel: Any = "{}"
     interpret: Any = "{}"
     delay: float = 0
     on_token: Callable[[], Any] = lambda: None
@@ -102,6 +107,11 @@ def image(data=PIXEL):
 
 def texts(messages):
     return [message.text for message in messages]
+
+
+def undated(messages):
+    """Their texts, without the line that says what day it is."""
+    return [re.sub(r"\n\nToday is \w+ [\d-]+\.", "", text) for text in texts(messages)]
 
 
 def flat(messages):

@@ -9,12 +9,14 @@ import sys
 import tempfile
 import textwrap
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
 
 ROOT = Path(__file__).parents[2]
 PASSWORD = "hunter2-secret"
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
 
 
 def free_port():
@@ -107,6 +109,23 @@ class Postgres:
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    @contextmanager
+    def pooled(self, url, mode):
+        """The same database, through PgBouncer."""
+        port, settings = free_port(), self.folder / "pgbouncer.ini"
+        (self.folder / "users").write_text(f'"chat" "{PASSWORD}"\n')
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n[pgbouncer]\npool_mode = {mode}\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_file = users\n"
+        )
+        command = [PGBOUNCER, "--quiet", settings]
+        with subprocess.Popen(command, cwd=self.folder, user=self._user) as pooler:
+            try:
+                wait_until(lambda: listening(port))
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
 
     def __enter__(self):
         return self

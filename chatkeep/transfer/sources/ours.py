@@ -7,6 +7,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from chatkeep.checkpoints.opening import saver_for
+from chatkeep.memory.old_facts import upgrade_all
 from chatkeep.storage import archive, origins, schema, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.sqlite import SqliteDatabase
@@ -24,13 +25,15 @@ def read(source: sa.Connection, spool: Spool) -> None:
         closing(SqliteDatabase(Path(folder, "copy.db"))) as copy,
     ):
         create_saver_tables = saver_for(copy).create_tables
-        schema.migrate(copy, create_saver_tables, schema.check_version(version, "The source"))
+        schema.migrate(
+            copy, create_saver_tables, upgrade_all, schema.check_version(version, "The source")
+        )
         with copy.transaction():
             for table in (f"chatkeep_{name}" for name in _TABLES):
                 query = sa.text(f"SELECT * FROM {table}").execution_options(yield_per=1000)
                 for rows in source.execute(query).partitions(1000):
                     copy.insert(table, [tuple(row) for row in rows])
-        schema.migrate(copy, create_saver_tables)
+        schema.migrate(copy, create_saver_tables, upgrade_all)
         _read_threads(copy, spool)
 
 
@@ -39,4 +42,7 @@ def _read_threads(db: Database, spool: Spool) -> None:
         spool.history(thread.name, portable.header(db, thread))
         for row in archive.read(db, archive.live(thread)):
             spool.add(thread.name, f"thread {thread.name!r}", portable.record(row))
+    spool.next_store()
+    for header in portable.user_headers(db):
+        spool.history(header["user_id"], header)
     spool.forgotten = origins.forgotten(db)
