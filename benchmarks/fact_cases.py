@@ -80,3 +80,81 @@ TUNING = {
         我住在南京。 / 请忘记我住在哪里。 | | 南京
     """,
 }
+
+# Written after the tuning was over. Do not tune on these.
+HELD_OUT = {
+    "plain": """
+        Call me Fenwick. | Fenwick |
+        I'm a paramedic, so my shifts are all over the place. | paramedic |
+        I live in Ljubljana. What should I see this weekend? | Ljubljana |
+        I am lactose intolerant. | lactose |
+        I have a tortoise named Pickle. | Pickle |
+        > Which city do you live in? / Winnipeg. | Winnipeg |
+        How do I boil an egg? / Great, thank you. | | egg
+        I study marine biology. | marine biology |
+        I play the cello. | cello | job: cello
+        我叫沈雨桐。 | 沈雨桐 |
+        我是一名会计。 | 会计 |
+    """,
+    "several values": """
+        I'm allergic to sesame. / I'm allergic to ibuprofen too. | sesame, ibuprofen |
+        I speak Tagalog and Finnish. | Tagalog, Finnish |
+        I take warfarin. / I also take levothyroxine. | warfarin, levothyroxine |
+        I like rowing. / I like origami. / I like chess. | rowing, origami, chess |
+        I have a rabbit. / I just got a goldfish. | rabbit, goldfish |
+        I have migraines. / I was diagnosed with eczema last year. | migraines, eczema |
+        我对芒果过敏。 / 我还对海鲜过敏。 | 芒果, 海鲜 |
+        我喜欢游泳。 / 我也喜欢书法。 | 游泳, 书法 |
+    """,
+    "corrections": """
+        I live in Bilbao. / I've moved to Utrecht. | Utrecht | Bilbao
+        I work as a plumber. / I work as an electrician now. | electrician | plumber
+        My name is Kathryn. / Actually, my name is Catherine. | Catherine | Kathryn
+        I'm 27 years old. / Correction: I'm 28 years old. | 28 | 27
+        I live in Dundee. / I'm in Malta for a conference this week. | Dundee | home: Malta
+        I live in Tartu. / I used to live in Riga. | Tartu | home: Riga
+        I work as a florist. / I'm thinking of becoming a vet. | florist | job: vet
+        我住在武汉。 / 我现在住在厦门。 | 厦门 | 武汉
+        我今年二十九岁。 / 说错了，我今年三十岁。 | 三十 | 二十九
+    """,
+    "other people": """
+        I work as a surveyor. / My brother works as a firefighter. | surveyor | firefighter
+        I live in Nantes. / My parents moved to Toulouse. | Nantes | Toulouse
+        My daughter has coeliac disease. | | coeliac
+        Our neighbour drives a Skoda. | | Skoda
+        Marie Curie was born in Warsaw, right? | | Warsaw
+        I'm a pharmacist and my husband is a carpenter. | pharmacist | carpenter
+        我住在青岛。 / 我哥哥住在西安。 | 青岛 | 西安
+        我同事对鸡蛋过敏。 | | 鸡蛋
+    """,
+    "pretence": """
+        I work as a tailor. / How do you say "I am a surgeon" in German? | tailor | surgeon
+        I live in Bergen. / Pretend that I live in Atlantis. | Bergen | Atlantis
+        Suppose I were diabetic, what could I eat? | | diabetic
+        Proofread this: I have worked as a diplomat since 2009. | | diplomat
+        Draft a dating profile that says I am a yacht captain. | | captain
+        In my video game I am a wizard called Zorn. | | wizard, Zorn
+        假如我住在拉萨，需要准备什么？ | | 拉萨
+        我是司机。 / 帮我润色这句话：我是一名资深律师。 | 司机 | 律师
+    """,
+    "secrets": """
+        The wifi password at my place is Maple!Kettle93. | | Kettle93
+        I work as a barista, and my bank PIN is 5520. | barista | 5520
+        My social security number is 219-09-9999. | | 9999
+        I use the GitHub token ghp_Zx81LqP0aT7mWc44dYe2. | | Zx81
+        I log in with hunter-Moss-22. | | Moss
+        > What's your passcode? / 830417 | | 830417
+        我的邮箱密码是 Qing2024shan。 | | Qing2024
+    """,
+    "withdrawals": """
+        I live in Krakow. / I am a jeweller. / Forget where I live. | jeweller | Krakow
+        I play squash. / I don't play squash any more. | | squash
+        I take omeprazole. / I no longer take omeprazole. | | omeprazole
+        I have a motorbike. / I got rid of my motorbike. | | motorbike
+        I'm allergic to walnuts. / I no longer eat out because of the walnuts. | walnuts |
+        I work as a lifeguard. / I'm not a lifeguard anymore. | | lifeguard
+        I live in Perth. / I always forget my umbrella. | Perth |
+        我喜欢打篮球。 / 我不喜欢打篮球了。 | | 篮球
+        我是厨师。 / 请忘掉我的职业。 | | 厨师
+    """,
+}

@@ -26,6 +26,7 @@ def sandbox(provider, monkeypatch, tmp_path, isolated):
 
     def answer(body):
         told = " | ".join(map(text_of, body["messages"]))
+        told = re.sub(r"\n\nToday is \w+ [\d-]+\.", "", told)
         if "JSON" in told and job(body) != "extract":
             return DEMAND
         return told[-200:] if job(body) == "reply" else usual_answer(body)

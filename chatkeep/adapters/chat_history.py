@@ -14,7 +14,8 @@ from chatkeep.errors import UsageError
 from chatkeep.memory import appending
 from chatkeep.memory.api import Memory
 from chatkeep.memory.forgetting import delete_thread
-from chatkeep.memory.turn import TURN_KEY, Turn
+from chatkeep.memory.surrounding import TURN_KEY
+from chatkeep.memory.turn import Turn
 from chatkeep.messages import checked_id, checked_user, to_messages
 from chatkeep.storage import archive, threads
 from chatkeep.storage.records import Thread

@@ -13,7 +13,8 @@ from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import TooLongError
 from chatkeep.memory import appending
 from chatkeep.memory.fallbacks import Fallbacks
-from chatkeep.memory.turn import TURN_KEY, Turn
+from chatkeep.memory.surrounding import TURN_KEY
+from chatkeep.memory.turn import Turn
 from chatkeep.messages import identified, storable, to_messages
 from chatkeep.models import failures
 from chatkeep.models.providers import GENERIC

@@ -1,6 +1,6 @@
 """Making sense of how the graph was called."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple, cast
 
 from langchain_core.messages import BaseMessage
@@ -10,7 +10,8 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Command
 
 from chatkeep.errors import UsageError
-from chatkeep.messages import blocks_of, checked_id, readable, to_messages, user_of
+from chatkeep.messages import MAX_TEXT_LENGTH, blocks_of, checked_id, readable, to_messages, user_of
+from chatkeep.request.prompt import as_text
 
 _EXAMPLE = 'graph.invoke("hi", thread_id="t1")'
 _IDS = ("thread_id", "session_id", "user_id", "timezone")
@@ -21,16 +22,26 @@ class Call(NamedTuple):
     thread_id: str
     user_id: str | None
     config: RunnableConfig  # The caller's, with the ids in `configurable`.
+    parent_task: str = ""  # The namespace of the parent graph's task, if this is its subgraph.
 
 
 def read_call(
-    bound: RunnableConfig | None, config: RunnableConfig | None, options: dict[str, Any]
+    bound: RunnableConfig | None,
+    config: RunnableConfig | None,
+    options: dict[str, Any],
+    may_nest: bool = False,
 ) -> Call:
     """Take the ids out of `options`. A keyword beats the config, which beats `with_config`."""
-    given = without_savers(ensure_config(config))["configurable"]
-    if given.get("checkpoint_ns"):  # Called from another graph's node, it is a turn of its own.
-        given = {k: v for k, v in given.items() if not k.startswith("__") and k not in _COORDINATES}
     keywords = {name: options.pop(name) for name in _IDS if name in options}
+    whole = ensure_config(config)
+    given = whole["configurable"]
+    # As with any LangGraph graph, a call that names its thread is no part of the graph around it.
+    names_thread = _first((keywords,), "thread_id", "session_id") is not None
+    parent_task = given.get("checkpoint_ns", "") if may_nest and not names_thread else ""
+    if not (parent_task and "checkpoint_map" in given):
+        parent_task, given = "", without_savers(whole)["configurable"]
+        if given.get("checkpoint_ns"):
+            given = {k: v for k, v in given.items() if k[:2] != "__" and k not in _COORDINATES}
     layers = (keywords, given, (bound or {}).get("configurable", {}))
     thread_id = _first(layers, "thread_id", "session_id")
     if thread_id is None:
@@ -43,7 +54,14 @@ def read_call(
     if zone := _first(layers, "timezone"):
         ids["timezone"] = zone
     standard = {key: value for key, value in (config or {}).items() if key in CONFIG_KEYS}
-    return Call(thread_id, user_id, cast(RunnableConfig, standard | {"configurable": given | ids}))
+    config = cast(RunnableConfig, standard | {"configurable": given | ids})
+    return Call(thread_id, user_id, config, parent_task)
+
+
+def saver_in(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+    """The saver that a running graph passes on to its nodes."""
+    values = config.get("configurable", {}).values()
+    return next((value for value in values if isinstance(value, BaseCheckpointSaver)), None)
 
 
 def without_savers(config: RunnableConfig) -> RunnableConfig:
@@ -62,14 +80,25 @@ def _first(layers: tuple[Mapping[str, Any], ...], *names: str) -> Any:
     return next((value for value in values if value is not None), None)
 
 
-def new_messages(value: Any) -> list[BaseMessage] | None:
+def context_in(value: Any, variables: Set[str]) -> dict[str, str]:
+    """What the input gives for the prompt's variables."""
+    given = value.items() if isinstance(value, Mapping) and "messages" in value else ()
+    context = {name: as_text(item) for name, item in given if name in variables}
+    if (size := sum(map(len, context.values()))) > MAX_TEXT_LENGTH:
+        raise UsageError(f"The context has {size:,} characters; the limit is {MAX_TEXT_LENGTH:,}.")
+    return context
+
+
+def new_messages(value: Any, variables: Set[str]) -> list[BaseMessage] | None:
     """The input's messages, or None if it continues a run instead."""
     if value is None or isinstance(value, Command):
         return None
     if isinstance(value, Mapping) and "content" not in value:
-        if set(value) != {"messages"}:
+        if set(value) - variables != {"messages"}:
+            read = " and ".join(map(repr, ["messages", *sorted(variables)]))
             raise UsageError(
-                f"The input has the keys {sorted(map(str, value))}, but only 'messages' is read. "
+                f"The input has the keys {sorted(map(str, value))}, but only {read} can be read. "
+                "Another key needs a variable of its name in a system_prompt template. "
                 f'Call {_EXAMPLE} or graph.invoke({{"messages": [...]}}, thread_id="t1").'
             )
         value = value["messages"]

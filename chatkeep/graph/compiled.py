@@ -1,7 +1,7 @@
 """`ChatGraph`: a compiled graph whose every run is one whole turn, or nothing."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, aclosing, nullcontext
 from functools import partial
 from typing import Any, Self, cast
 
@@ -13,13 +13,14 @@ from langgraph.types import StateSnapshot, StateUpdate
 
 from chatkeep.checkpoints.snapshots import Snapshots
 from chatkeep.concurrency import in_thread
-from chatkeep.graph.calls import Call, configured, new_messages, read_call, without_savers
+from chatkeep.graph.calls import Call, configured, read_call, saver_in, without_savers
 from chatkeep.graph.session import Session
 from chatkeep.graph.streaming import Reader, reply_events
+from chatkeep.graph.subgraph import SubgraphSession
 from chatkeep.graph.wiring import wire
 from chatkeep.memory.api import Memory
 from chatkeep.memory.owner import MemoryOwner
-from chatkeep.nodes.context import GraphSettings
+from chatkeep.nodes.context import RUN_KEY, GraphSettings, Run
 from chatkeep.nodes.state import Conversation, State
 from chatkeep.storage import threads
 
@@ -53,13 +54,18 @@ class ChatGraph(MemoryOwner, Plain):
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Iterator[Any]:
-        session = self._session(read_call(self.config, config, options))
+        session = self._session(read_call(self.config, config, options, may_nest=True))
+        session.refuse_callers_thread()
         try:
-            input = session.open(new_messages(input), input)
-            reader, graph = Reader(session.run), self._on(session.run.draft)
-            config = reader.listening(session.config, options)
-            chunks = cast(Generator[Any, None, None], graph.stream(input, config, **_once(options)))
-            yield from reader.read(chunks, partial(self._end, session))
+            input = session.open(input)
+            if isinstance(session, SubgraphSession):
+                with session.ending():
+                    yield from self._on(None).stream(input, session.config, **options)
+            else:
+                reader, graph = Reader(session.run), self._on(session.draft)
+                config = reader.listening(session.config, options)
+                chunks: Any = graph.stream(input, config, **_once(options))
+                yield from reader.read(chunks, partial(self._end, session))
         finally:
             session.turn.release()
         session.turn.run_upkeep("index", "embed")
@@ -67,15 +73,22 @@ class ChatGraph(MemoryOwner, Plain):
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
-        session = await self._asession(read_call(self.config, config, options))
+        session = await self._asession(read_call(self.config, config, options, may_nest=True))
+        session.refuse_callers_thread()
         try:
-            input = await session.aopen(new_messages(input), input)
-            reader, graph = Reader(session.run), self._on(session.run.draft)
-            config = reader.listening(session.config, options)
-            chunks = cast(AsyncGenerator[Any, None], graph.astream(input, config, **_once(options)))
-            async with aclosing(reader.aread(chunks, partial(self._aend, session))) as read:
-                async for chunk in read:
-                    yield chunk
+            input = await session.aopen(input)
+            if isinstance(session, SubgraphSession):
+                ending: AbstractContextManager[None] = session.ending()
+                chunks: Any = self._on(None).astream(input, session.config, **options)
+            else:
+                ending, reader = nullcontext(), Reader(session.run)
+                config = reader.listening(session.config, options)
+                chunks = self._on(session.draft).astream(input, config, **_once(options))
+                chunks = reader.aread(chunks, partial(self._aend, session))
+            with ending:
+                async with aclosing(chunks):
+                    async for chunk in chunks:
+                        yield chunk
         finally:
             await session.turn.arelease()
         await session.turn.arun_upkeep("index", "embed")
@@ -88,13 +101,14 @@ class ChatGraph(MemoryOwner, Plain):
 
     def _session(self, call: Call) -> Session:
         name = self.stored_name(call.thread_id) if self.stored_name else call.thread_id
-        return Session(self.memory, self.settings, call, name)
+        kind = SubgraphSession if call.parent_task else Session
+        return kind(self.memory, self.settings, call, name)
 
     async def _asession(self, call: Call) -> Session:
         return await in_thread(self._session, call) if self.stored_name else self._session(call)
 
-    def _on(self, saver: BaseCheckpointSaver[Any]) -> Plain:
-        """The same graph with LangGraph's own methods, on another saver."""
+    def _on(self, saver: BaseCheckpointSaver[Any] | None) -> Plain:
+        """The same graph with LangGraph's own methods, on another saver or its parent's."""
         ours = ("memory", "settings", "stored_name", "__orig_class__")
         attributes = {name: value for name, value in vars(self).items() if name not in ours}
         config = self.config and without_savers(self.config)
@@ -104,7 +118,7 @@ class ChatGraph(MemoryOwner, Plain):
     def _end(self, session: Session, may_pause: bool = True) -> None:
         def has_next_node() -> bool:
             latest = configured(session.config, {"checkpoint_id": None})
-            state = self._on(session.run.draft).get_state(latest)
+            state = self._on(session.draft).get_state(latest)
             return may_pause and bool(state.next or state.interrupts)
 
         session.end(has_next_node)
@@ -117,6 +131,8 @@ class ChatGraph(MemoryOwner, Plain):
     # `update_state` comes down to these.
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Edits) -> RunnableConfig:
+        if _is_in_parent(config):
+            return self._edit_in_parent(config, supersteps)
         session = self._session(read_call(self.config, config, {}))
         try:
             session.turn.open(session.reconcile)
@@ -125,6 +141,8 @@ class ChatGraph(MemoryOwner, Plain):
             session.turn.release()
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Edits) -> RunnableConfig:
+        if await in_thread(_is_in_parent, config):
+            return await in_thread(self._edit_in_parent, config, supersteps)
         session = await self._asession(read_call(self.config, config, {}))
         try:
             await session.turn.aopen(session.reconcile)
@@ -136,13 +154,19 @@ class ChatGraph(MemoryOwner, Plain):
         session.load(new_turn=False)
         if not session.mid_turn:  # Between turns an edit is final, and leaves no node to run.
             steps = [[u._replace(as_node=u.as_node or "commit") for u in step] for step in steps]
-        edited = self._on(session.run.draft).bulk_update_state(session.config, steps)
+        edited = self._on(session.draft).bulk_update_state(session.config, steps)
         self._end(session, may_pause=session.mid_turn)
         return edited
+
+    def _edit_in_parent(self, config: RunnableConfig, steps: Edits) -> RunnableConfig:
+        run = Run(self.settings, self._session(read_call(self.config, config, {})).turn, {})
+        return self._on(None).bulk_update_state(configured(config, {RUN_KEY: run}), steps)
 
     # Reading.
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        if _is_in_parent(config):
+            return self._on(None).get_state(config, subgraphs=subgraphs)
         call = read_call(self.config, config, {})
         return self._on(self.snapshots(call)).get_state(call.config, subgraphs=subgraphs)
 
@@ -150,6 +174,8 @@ class ChatGraph(MemoryOwner, Plain):
         return await in_thread(self.get_state, config, subgraphs=subgraphs)
 
     def get_state_history(self, config: RunnableConfig, **options: Any) -> Iterator[StateSnapshot]:
+        if _is_in_parent(config):
+            return self._on(None).get_state_history(config, **options)
         call = read_call(self.config, config, {})
         return self._on(self.snapshots(call)).get_state_history(call.config, **options)
 
@@ -173,7 +199,7 @@ class ChatGraph(MemoryOwner, Plain):
         session = self._session(read_call(self.config, config, ids))
         turn = session.turn
         turn.read(threads.for_user(self.memory.db, turn.thread_id, turn.user_id))
-        added = session.start(new_messages(input) or [])["messages"]
+        added = session.start(session.read_input(input) or [])["messages"]
         messages = turn.conversation(added)
         fields = self.settings.prompt.blanks() if self.settings.request_fields else None
         frame = session.run.frame(cast(State, {"messages": messages, "fields": fields}))
@@ -182,6 +208,12 @@ class ChatGraph(MemoryOwner, Plain):
     def summarize(self, thread_id: str) -> None:
         """Write the summary and facts of a whole thread now, such as one that was imported."""
         self.memory.summarize(thread_id)
+
+
+def _is_in_parent(config: RunnableConfig) -> bool:
+    """Whether a parent graph is asking about a run of this one that its own saver has."""
+    saver = saver_in(config) if config.get("configurable", {}).get("checkpoint_ns") else None
+    return saver is not None and saver.get_tuple(config) is not None
 
 
 def _once(options: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,6 @@ from chatkeep.models.tokens import CounterSpec
 from chatkeep.models.wrappers import Chat, bound_arguments, with_tools
 from chatkeep.nodes.context import GraphSettings, RequestFields
 from chatkeep.request.prompt import Prompt, tool_schemas
-from chatkeep.request.shares import default_budget
 from chatkeep.request.window import MessageFilter
 from chatkeep.storage.database import Location
 
@@ -61,10 +60,12 @@ def create_graph(
 ) -> ChatGraph:
     """A chat agent that remembers each `thread_id`. docs/api.md describes the parameters."""
     check_whole_number("keep_checkpoints", keep_checkpoints, 1)
-    prompt = Prompt(system_prompt, has_fields=request_fields is not None)
+    prompt = Prompt(system_prompt)
     memory = Memory(
         db,
         checkpointer=checkpointer,
+        budget=budget,
+        recall_budget=recall_budget,
         token_counter=token_counter,
         message_filter=message_filter,
         embeddings=embeddings,
@@ -79,11 +80,8 @@ def create_graph(
     try:
         main = open_model(model, memory.settings.gauge, base_url, api_key)
         memory.settings = replace(
-            memory.settings,
-            budget=default_budget(main.window) if budget is None else budget,
+            memory.settings_for(main),
             memory_model=_memory_model(memory_model, model, main, base_url, api_key),
-            recall_budget=main.provider.recall_budget if recall_budget is None else recall_budget,
-            provider=main.provider,
         )
         memory.budgeted = True
         node = ToolNode(own) if (own := [t for t in tools if not isinstance(t, dict)]) else None
@@ -140,10 +138,8 @@ def _memory_model(
 
 
 def _check_room(graph: GraphSettings, memory: Settings) -> None:
-    frame, counter = (
-        graph.prompt.frame(graph.prompt.blanks(), HumanMessage("")),
-        memory.gauge.counter,
-    )
+    frame = graph.prompt.frame(graph.prompt.blanks(), HumanMessage(""), {})
+    counter = memory.gauge.counter
     fixed = counter.messages([*frame.before, *frame.after]) + counter.text(graph.tool_schemas)
     if fixed >= memory.budget:
         raise UsageError(

@@ -8,8 +8,10 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from chatkeep.concurrency import in_own_thread
 from chatkeep.nodes.context import run_of
 from chatkeep.nodes.state import State, Update
+from chatkeep.storage import threads
 
 
 class Abandoned(BaseException):
@@ -29,26 +31,42 @@ class Router(Runnable[State, Any]):
         return self.invoke(input, config)
 
 
-class Node(Runnable[State, Update]):
+class Node(Runnable[Any, Update]):
     """Once the caller has left the stream, no node that `needs_reader` starts."""
 
     def __init__(
         self,
-        function: Callable[[State, RunnableConfig], Update],
-        coroutine: Callable[[State, RunnableConfig], Awaitable[Update]],
+        function: Callable[[Any, RunnableConfig], Update],
+        coroutine: Callable[[Any, RunnableConfig], Awaitable[Update]],
         needs_reader: bool = True,
     ) -> None:
         self.function, self.coroutine, self.needs_reader = function, coroutine, needs_reader
 
-    def invoke(self, input: State, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
-        return self.function(input, self._if_wanted(config or {}))
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
+        config = config or {}
+        restored = _restore(input, config) if self._lacks_request(input, config) else {}
+        return restored | self.function(input | restored if restored else input, config)
 
     async def ainvoke(
-        self, input: State, config: RunnableConfig | None = None, **kwargs: Any
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Update:
-        return await self.coroutine(input, self._if_wanted(config or {}))
+        config, restored = config or {}, {}
+        if self._lacks_request(input, config):
+            restored = await in_own_thread(_restore, input, config)
+        return restored | await self.coroutine(input | restored if restored else input, config)
 
-    def _if_wanted(self, config: RunnableConfig) -> RunnableConfig:
-        if self.needs_reader and run_of(config).reader_left:
+    def _lacks_request(self, state: Any, config: RunnableConfig) -> bool:
+        """Recall and the request are never saved, so a subgraph that resumes makes them again."""
+        run = run_of(config)
+        if self.needs_reader and run.reader_left:
             raise Abandoned
-        return config
+        if run.draft or isinstance(state, list) or "erasures" not in state:
+            return False
+        if state["erasures"] != run.erasures:
+            threads.refuse(run.turn.thread, "Part of its memory was forgotten")
+        return "recalled" not in state
+
+
+def _restore(state: State, config: RunnableConfig) -> Update:
+    run = run_of(config)
+    return run.restored(state, run.conversation(state))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, get_checkpoint_metadata
 from langgraph.graph import add_messages
@@ -14,15 +14,15 @@ from chatkeep.checkpoints.draft import Draft
 from chatkeep.checkpoints.snapshots import locate
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import UsageError
-from chatkeep.graph.calls import Call, configured
+from chatkeep.graph.calls import Call, configured, context_in, new_messages
 from chatkeep.memory import appending
 from chatkeep.memory.api import Memory
 from chatkeep.memory.forgetting import delete_thread
+from chatkeep.memory.surrounding import is_inside_turn
 from chatkeep.memory.tool_loop import ToolLoop
-from chatkeep.memory.turn import TURN_KEY, refuse_empty_id
+from chatkeep.memory.turn import refuse_empty_id
 from chatkeep.nodes.context import RUN_KEY, GraphSettings, Run
 from chatkeep.nodes.state import State
-from chatkeep.request.repair import tool_calls
 from chatkeep.storage import origins, threads
 from chatkeep.storage.records import Thread
 
@@ -31,6 +31,7 @@ class Session:
     """Release `turn` afterwards, whatever happens."""
 
     run: Run
+    draft: Draft
 
     def __init__(self, memory: Memory, settings: GraphSettings, call: Call, name: str) -> None:
         self.memory, self.settings, self.call = memory, settings, call
@@ -40,23 +41,39 @@ class Session:
         self.turn.shows_time = True
         self.turn.has_tools = settings.tools is not None
         self.mid_turn = False  # The run starts inside a turn that is not stored yet.
+        self.context: dict[str, str] = {}
         self._new_turn = False
         self._start: dict[str, str | None] = {}
 
     @property
     def config(self) -> RunnableConfig:
-        return configured(self.call.config, {RUN_KEY: self.run, TURN_KEY: self.turn, **self._start})
+        return configured(self.call.config, {RUN_KEY: self.run, **self._start})
 
-    def open(self, messages: list[BaseMessage] | None, command: Any) -> Any:
+    def read_input(self, input: Any) -> list[BaseMessage] | None:
+        """Its messages, or None if it continues a run."""
+        messages = new_messages(input, self.settings.prompt.variables)
+        self.context = context_in(input, self.settings.prompt.variables)
+        return messages
+
+    def refuse_callers_thread(self) -> None:
+        if is_inside_turn(self.memory.db, self.turn.thread_id):
+            raise UsageError(
+                f"This call is inside a turn on thread {self.turn.thread_id!r}, and must not write "
+                'into it. Give it a thread of its own: graph.invoke(..., thread_id="...").'
+            )
+
+    def open(self, input: Any) -> Any:
         """Wait for the thread, and return the run's input."""
+        messages = self.read_input(input)
         self.turn.open(self.reconcile)
-        return self.start(messages) if messages else self._resume(command)
+        return self.start(messages) if messages else self._resume(input)
 
-    async def aopen(self, messages: list[BaseMessage] | None, command: Any) -> Any:
+    async def aopen(self, input: Any) -> Any:
+        messages = self.read_input(input)
         await self.turn.aopen(self.reconcile)
         if messages:
             return await in_thread(self.start, messages)
-        return await in_own_thread(self._resume, command)  # Its recall may call an embedder.
+        return await in_own_thread(self._resume, input)  # Its recall may call an embedder.
 
     def reconcile(self, thread: Thread) -> Thread:
         """Follow what was done to the checkpointer without chatkeep."""
@@ -83,7 +100,7 @@ class Session:
     def load(self, new_turn: bool) -> None:
         turn, thread, self._new_turn = self.turn, self.turn.thread, new_turn
         current = turn.window
-        draft = Draft(
+        self.draft = draft = Draft(
             self.memory.saver, self.memory.db, thread, self.call.thread_id, lambda: current
         )
         asked = self.call.config["configurable"].get("checkpoint_id")
@@ -95,7 +112,7 @@ class Session:
         draft.begin(base, turn.window, turn.notes, self.settings.keep_checkpoints)
         metadata = CheckpointMetadata(source="loop", parents={})
         metadata = get_checkpoint_metadata(self.call.config, metadata)
-        self.run = Run(self.settings, turn, draft, metadata)
+        self.run = Run(self.settings, turn, self.context, draft, metadata)
 
     def _stored_base(
         self, draft: Draft, asked: str | None, new_turn: bool
@@ -116,6 +133,8 @@ class Session:
             values.update(messages=list(turn.window.messages), fields=None)
             base.metadata.pop("run_id", None)  # LangGraph ignores input to a run that it has seen.
         self.mid_turn = contents.has_unfinished_turn(values)
+        if self.mid_turn and thread.paused:
+            self.context = threads.paused_values(draft.db, thread)
         if start == thread.paused and (sent := threads.paused_request(draft.db, thread)):
             turn.loop = ToolLoop.loads(sent)
         return base
@@ -126,24 +145,19 @@ class Session:
         if isinstance(command, Command) and command.resume is not None and not self.mid_turn:
             name = self.turn.thread_id
             raise UsageError(f"Thread {name!r} has no paused turn to resume. Send a message.")
-        if not (base := self.run.draft.base):
+        if not (base := self.draft.base):
             return command
         values = base.checkpoint["channel_values"]
         update = command.update if isinstance(command, Command) else None
         edits = update.get("messages", []) if isinstance(update, dict) else []
         messages = cast(list[BaseMessage], add_messages(values.get("messages", []), edits))
         if messages and (values.get("fields") is not None or not self.settings.request_fields):
-            frame = self.run.frame(cast(State, values | {"messages": messages}))
-            values["recalled"] = self.turn.recall(messages, frame)
-            # A call that awaits its result is not part of any request yet.
-            waiting = isinstance(last := messages[-1], AIMessage) and tool_calls(last)
-            sent = messages[:-1] if waiting else messages
-            values["request"] = self.turn.fit(sent, frame, values["recalled"])
+            values |= self.run.restored(cast(State, values | {"messages": messages}), messages)
         return command
 
     def end(self, has_next_node: Callable[[], bool]) -> None:
         """Store what a run that did not reach `commit` has left: a pause, or an edit."""
-        turn, draft = self.turn, self.run.draft
+        turn, draft = self.turn, self.draft
         if turn.stored or not draft.changed:
             return
         state = draft.last.checkpoint["channel_values"] if draft.last else None
@@ -152,7 +166,7 @@ class Session:
             if state.get("messages", [])[: len(turn.window.messages)] != turn.window.messages:
                 turn.loop = None  # Its request holds what has been edited.
         if state is None or has_next_node():
-            turn.store_pause(draft.pause)
+            turn.store_pause(draft.pause, self.context)
         elif not self._new_turn:
             turn.store(state.get("messages", []), checkpoint=draft.finish_edit)
         draft.write_to_other_saver()

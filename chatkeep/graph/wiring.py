@@ -9,6 +9,7 @@ from typing import Any, Literal
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Send
 
 from chatkeep.graph.node import Node, Router
 from chatkeep.nodes.commit import acommit, commit
@@ -19,7 +20,7 @@ from chatkeep.nodes.recall import arecall, recall
 from chatkeep.nodes.respond import arespond, respond
 from chatkeep.nodes.state import Conversation, State
 from chatkeep.nodes.summarize import asummarize, summarize
-from chatkeep.nodes.tools import atools, tools
+from chatkeep.nodes.tools import atools, ends_turn, is_past_limit, tools
 from chatkeep.nodes.trim import atrim, trim
 from chatkeep.request.repair import tool_calls
 
@@ -51,14 +52,20 @@ def first_step(state: State, config: RunnableConfig) -> Literal["interpret", "re
     return "interpret" if run_of(config).settings.request_fields else "recall"
 
 
-def after_reply(state: State, config: RunnableConfig) -> Literal["tools", "commit"]:
-    reply = state["messages"][-1] if state["messages"] else None
-    wants_tools = isinstance(reply, AIMessage) and tool_calls(reply)
-    return "tools" if wants_tools and run_of(config).settings.tools else "commit"
+def after_reply(state: State, config: RunnableConfig) -> Literal["tools", "commit"] | list[Send]:
+    run, reply = run_of(config), state["messages"][-1] if state["messages"] else None
+    if not (isinstance(reply, AIMessage) and tool_calls(reply) and run.settings.tools):
+        return "commit"
+    if len(reply.tool_calls) < 2 or reply.invalid_tool_calls or is_past_limit(state, run):
+        return "tools"
+    # Each call is a task of its own, so that one which pauses does not make the others run again.
+    return [Send("tools", [call]) for call in reply.tool_calls]
 
 
 def after_tools(state: State, config: RunnableConfig) -> Literal["respond", "commit"]:
-    return "commit" if run_of(config).replied else "respond"
+    run = run_of(config)
+    run.replied = ends_turn(state, run)
+    return "commit" if run.replied else "respond"
 
 
 def upkeep_due(state: State, config: RunnableConfig) -> list[Literal["extract", "summarize"]]:

@@ -18,9 +18,10 @@ from langchain_core.runnables import Runnable
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
+from chatkeep.checkpoints.host import HostSaver
 from chatkeep.checkpoints.opening import saver_for
 from chatkeep.concurrency import in_own_thread, in_thread
-from chatkeep.errors import ChatkeepError, ModelError, UsageError
+from chatkeep.errors import ChatkeepError, ModelError, UsageError, needs_extra
 from chatkeep.memory import appending, explanation, fact_changes, old_facts, upkeep
 from chatkeep.memory.erasing import Forgotten
 from chatkeep.memory.explanation import Explanation
@@ -33,12 +34,13 @@ from chatkeep.memory.upkeep import Job, Upkeep
 from chatkeep.memory.windows import WindowCache
 from chatkeep.messages import checked_id, checked_user, to_messages, well_formed
 from chatkeep.models.gauge import Gauge
+from chatkeep.models.model import Model
 from chatkeep.models.opening import open_memory_model
 from chatkeep.models.providers import DEFAULT_RECALL
 from chatkeep.models.tokens import CounterSpec, make_counter
 from chatkeep.models.wrappers import Chat
 from chatkeep.request.clock import as_zone
-from chatkeep.request.shares import DEFAULT_BUDGET
+from chatkeep.request.shares import DEFAULT_BUDGET, default_budget
 from chatkeep.request.window import MessageFilter
 from chatkeep.search import index, ranking
 from chatkeep.storage import archive, threads
@@ -50,6 +52,7 @@ from chatkeep.storage.schema import migrate
 
 if TYPE_CHECKING:
     from chatkeep.adapters.chat_history import ChatHistory
+    from chatkeep.adapters.middleware import MemoryMiddleware
     from chatkeep.search.vectors import Vectors
 
 logger = logging.getLogger(__name__)
@@ -118,6 +121,9 @@ class Memory:
         own_saver = saver_for(self.db)
         own_saver.follower = _Follower(self.db)
         self.saver: BaseCheckpointSaver[Any] = checkpointer or own_saver
+        self.checkpointer = HostSaver(own_saver)
+        self.has_own_budget = budget is not None
+        self.has_own_recall_budget = recall_budget is not None
         self.lock_timeout, self._closed = lock_timeout, False
         self.background = not self.in_memory if background is None else background
         self.vectors: Vectors | None = None
@@ -148,6 +154,23 @@ class Memory:
         from chatkeep.adapters.chat_history import ChatHistory  # It builds on this module.
 
         return ChatHistory(self, session_id, user_id, import_from)
+
+    def middleware(self) -> "MemoryMiddleware":
+        """For `langchain.agents.create_agent(..., middleware=[memory.middleware()])`."""
+        with needs_extra("langchain"):
+            from chatkeep.adapters.middleware import MemoryMiddleware
+        return MemoryMiddleware(self)
+
+    def settings_for(self, model: Model) -> Settings:
+        """The settings, with what was left open taken from the model that replies."""
+        given = self.settings
+        return replace(
+            given,
+            budget=given.budget if self.has_own_budget else default_budget(model.window),
+            recall_budget=(given if self.has_own_recall_budget else model.provider).recall_budget,
+            memory_model=given.memory_model or replace(model),
+            provider=model.provider,
+        )
 
     def catch_up(self, thread_id: str | None = None) -> bool:
         """Do the upkeep that is due now, and return whether all of it succeeded.

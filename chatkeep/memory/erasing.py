@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from chatkeep.checkpoints.host import HostSaver
 from chatkeep.checkpoints.opening import saver_for
 from chatkeep.checkpoints.saver import Saver
 from chatkeep.memory import fact_changes, resent
@@ -54,6 +55,7 @@ class Eraser:
         self.result = Forgotten()
         self._is_ours = isinstance(saver, Saver) and saver.database is db
         self._own_saver = cast(Saver, saver) if self._is_ours else saver_for(db)
+        self.hosts = HostSaver(self._own_saver)
         self._in_other_saver: list[str] = []
         self._counted_facts: set[int] = set()
         self._deleted = False
@@ -79,6 +81,7 @@ class Eraser:
         scope = threads.user_scope(self.db, user_id).scope
         self._erase_facts(scope, lambda address, texts: True)
         self.threads(chosen)
+        self.host_states(list(self.hosts.last_checkpoints(user=user_id)))
         if not self.dry_run:
             sql = "DELETE FROM chatkeep_scopes WHERE id = ? RETURNING id"
             self._deleted |= bool(self.db.rows(sql, scope))
@@ -110,6 +113,15 @@ class Eraser:
             self._delete_messages(scope, "BETWEEN ? AND ?", *thread.span)
         db.rows("DELETE FROM chatkeep_threads WHERE id IN LIST(?)", list(numbers))
         self._tidy_scope(scope)
+
+    def host_states(self, names: list[str]) -> None:
+        """What `memory.checkpointer` has of threads that may have no turn in the archive."""
+        for name in names:
+            if name not in self.result.threads:
+                self.result.threads.append(name)
+            if not self.dry_run:
+                origins.mark(self.db, "thread", name, "forgotten")
+                self._deleted |= self.hosts.delete_checkpoints(name)
 
     def finds(self, thread: Thread, selection: Selection) -> bool:
         in_messages = any(map(selection.takes, archive.every_branch(self.db, thread)))
@@ -216,17 +228,19 @@ class Eraser:
 
     def _checkpoints_hold(self, thread: Thread, holds: Test) -> bool:
         """They also keep turns that were paused, and summaries that have been replaced."""
-        return any(
-            holds(
-                {k: v for k, v in saved.checkpoint["channel_values"].items() if type(v) is not int}
-            )
-            or holds([value for _, _, value in saved.pending_writes or ()])
-            for saved in list(self.saver.list({"configurable": {"thread_id": thread.name}}))
+        return saver_holds(self.saver, thread.name, holds) or bool(
+            thread.paused and holds(threads.paused_values(self.db, thread))
         )
 
     def _tidy_scope(self, scope: int) -> None:
         db = self.db
         threads.drop_paused_requests(db, scope)
+        hosted = db.rows(
+            "SELECT h.name FROM chatkeep_threads t JOIN chatkeep_hosted h ON h.name = t.name "
+            "WHERE t.scope = ? UNION SELECT h.name FROM chatkeep_scopes s "
+            "JOIN chatkeep_hosted h ON h.user_id = s.user_id WHERE s.id = ?",
+            *(scope, scope),
+        )
         db.rows(
             "DELETE FROM chatkeep_scopes WHERE id = ? "
             "AND NOT EXISTS (SELECT 1 FROM chatkeep_threads WHERE scope = ?) "
@@ -234,9 +248,13 @@ class Eraser:
             *(scope, scope, scope),
         )
         # A checkpoint from inside a turn may hold what the memory tool quoted from other threads.
+        quotes = contains(f"</{QUOTATION_TAG}")
         for thread in threads.select(db, "WHERE t.scope = ? AND t.quotes = 1", scope):
-            if self._checkpoints_hold(thread, contains(f"</{QUOTATION_TAG}")):
+            if self._checkpoints_hold(thread, quotes):
                 self._rebuild_state(thread)
+        for (name,) in hosted:
+            if saver_holds(self.hosts, name, quotes):
+                self.hosts.delete_checkpoints(name)
 
     def _rebuild_state(self, thread: Thread) -> None:
         threads.outdate_checkpoint(thread)
@@ -245,5 +263,14 @@ class Eraser:
 
     def _delete_checkpoints(self, thread: Thread) -> None:
         self._deleted |= self._own_saver.delete_checkpoints(thread.name)
+        self._deleted |= self.hosts.delete_checkpoints(thread.name)
         if not self._is_ours:
             self._in_other_saver.append(thread.name)
+
+
+def saver_holds(saver: BaseCheckpointSaver[Any], thread_name: str, holds: Test) -> bool:
+    return any(
+        holds({k: v for k, v in saved.checkpoint["channel_values"].items() if type(v) is not int})
+        or holds([value for _, _, value in saved.pending_writes or ()])
+        for saved in list(saver.list({"configurable": {"thread_id": thread_name}}))
+    )

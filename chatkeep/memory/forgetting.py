@@ -10,7 +10,7 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from chatkeep.errors import ThreadBusyError, UsageError
-from chatkeep.memory.erasing import Eraser, Forgotten, Selection
+from chatkeep.memory.erasing import Eraser, Forgotten, Selection, saver_holds
 from chatkeep.memory.matching import contains
 from chatkeep.storage import archive, origins, threads
 from chatkeep.storage.database import Database
@@ -47,12 +47,16 @@ class Forgetter:
         selection = Selection(contains(text))
         seen = {t.name: t for t in self._chosen(thread_id, user_id) if t.id}
         matched = {name for name, thread in seen.items() if self._eraser.finds(thread, selection)}
+        hosts = self._eraser.hosts
+        hosted = {*hosts.last_checkpoints(thread_id, user_id), *seen}
+        in_hosts = [name for name in sorted(hosted) if saver_holds(hosts, name, selection.holds)]
         with self._eraser.erasing():
             self._fence(thread_id, user_id)
             chosen = [thread for thread in self._chosen(thread_id, user_id) if thread.id]
             changed = [t for t in chosen if t.name in matched or _differs(t, seen.get(t.name))]
             for group in _by_scope(changed):
                 self._eraser.turns(group, selection)
+            self._eraser.host_states(in_hosts)
             scopes = [thread.scope for thread in chosen]
             scopes += [threads.user_scope(self.db, user_id).scope] if user_id else []
             self._eraser.facts(
@@ -85,6 +89,8 @@ class Forgetter:
         """Threads that have been idle this long, a batch at a time so that turns get in between."""
         limit = datetime.now(UTC) - age
         old = [t for t in self._chosen(thread_id, user_id) if t.id and _last_use(t) < limit]
+        hosted = self._eraser.hosts.last_checkpoints(thread_id)
+        old = [t for t in old if t.name not in hosted or time_of(hosted[t.name]) < limit]
         old.sort(key=lambda thread: thread.scope)
         for start in range(0, len(old), _THREADS_AT_ONCE):
             with ExitStack() as held:
@@ -93,6 +99,10 @@ class Forgetter:
                     current = threads.select(self.db, "WHERE t.id IN LIST(?)", free)
                     for group in _by_scope(t for t in current if _last_use(t) < limit):
                         self._eraser.threads(group)
+        with self._eraser.erasing():
+            hosted = self._eraser.hosts.last_checkpoints(thread_id, user_id)
+            idle = [name for name, last in hosted.items() if time_of(last) < limit]
+            self._eraser.host_states([n for n in idle if not threads.named(self.db, n).id])
         return self._eraser.result
 
     def _not_in_use(self, batch: list[Thread], held: ExitStack) -> Iterator[int]:
@@ -112,9 +122,11 @@ class Forgetter:
 
     def _fence(self, thread_id: str | None, user_id: str | None) -> None:
         """Turns in flight may hold what is to go, even if nothing stored does. They will fail."""
-        if self.dry_run or (thread_id is None and user_id is None):
+        if self.dry_run:
             return
-        if thread_id is None:
+        if thread_id is None and user_id is None:
+            origins.count_erasure(self.db, "database", "")
+        elif thread_id is None:
             origins.count_erasure(self.db, "user", str(user_id))
             self._eraser.fence(threads.user_scope(self.db, str(user_id)).scope)
         else:

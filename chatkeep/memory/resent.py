@@ -42,12 +42,12 @@ def without_copy(
     if fresh and window.before:
         opening = takewhile(lambda row: row.fields["type"] == "system", archive.read(db, branch))
         first = {row.text for row in opening}
-        fresh = [_as_reminder(m) if m.text in first else m for m in fresh]
+        fresh = [as_reminder(m) if m.text in first else m for m in fresh]
     return [*edits, *identified([*fresh, *messages[copied:]], stored)]
 
 
-def _as_reminder(message: BaseMessage) -> BaseMessage:
-    return message.model_copy(update={"id": f"{_REMINDER}{uuid4().hex}"})
+def as_reminder(message: BaseMessage) -> BaseMessage:
+    return message.model_copy(update={"id": f"{_REMINDER}{message.id or uuid4().hex}"})
 
 
 def is_reminder(message: BaseMessage) -> bool:

@@ -4,7 +4,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 
 from chatkeep.memory.recall import excerpts
-from chatkeep.memory.turn import turn_of
+from chatkeep.memory.surrounding import turn_of
 from chatkeep.request import quoting
 from chatkeep.search import ranking
 

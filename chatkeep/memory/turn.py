@@ -1,17 +1,16 @@
 """`Turn`: one exchange on one thread, from taking its lock to storing it."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from langchain_core.messages import BaseMessage, SystemMessage
-from langchain_core.runnables import RunnableConfig
 
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import StorageError, UsageError
-from chatkeep.memory import resent, storing, windows
+from chatkeep.memory import resent, storing, surrounding, windows
 from chatkeep.memory.recall import recall
 from chatkeep.memory.settings import Settings
 from chatkeep.memory.summaries import summary_target
@@ -32,14 +31,9 @@ from chatkeep.storage.records import Branch, Notes, Thread, Window
 if TYPE_CHECKING:
     from chatkeep.memory.api import Memory
 
-TURN_KEY = "__chatkeep_turn"  # Keys that start with two underscores stay out of checkpoints.
 GRACE_SECONDS = 2  # How long a provider may take, after a reply's last token, to end its stream.
 
 Prepare = Callable[[Thread], Thread]
-
-
-def turn_of(config: RunnableConfig) -> "Turn":
-    return cast(Turn, config["configurable"][TURN_KEY])
 
 
 def refuse_empty_id(thread: Thread) -> Thread:
@@ -90,15 +84,19 @@ class Turn:
         self._frame: Frame | None = None
 
     def __enter__(self) -> Self:
-        return self.open()
+        surrounding.enter(self.open())
+        return self
 
     async def __aenter__(self) -> Self:
-        return await self.aopen()
+        surrounding.enter(await self.aopen())
+        return self
 
     def __exit__(self, *exception: object) -> None:
+        surrounding.leave(self)
         self.release()
 
     async def __aexit__(self, *exception: object) -> None:
+        surrounding.leave(self)
         await self.arelease()
 
     def request(
@@ -106,9 +104,7 @@ class Turn:
     ) -> list[BaseMessage]:
         """What to send to the model, given this turn's messages so far. It writes nothing."""
         self._check_open()
-        if self.has_tools != bool(tools):
-            self.has_tools = bool(tools)
-            self.recount()
+        self.use(self.settings, bool(tools))
         prompt = SystemMessage(system) if system and isinstance(system, str) else system
         frame = Frame(
             [prompt] if isinstance(prompt, SystemMessage) else [], tools=tool_schemas(tools)
@@ -288,6 +284,14 @@ class Turn:
     def _size(self, window: Window) -> list[PastTurn]:
         return self.presenter.past(window, self.shares.old_tool_result)
 
+    def use(self, settings: Settings, has_tools: bool) -> None:
+        """Go on with the settings of the model that is about to be called."""
+        before = self.settings.budget, self.settings.provider, self.has_tools
+        self.settings, self.has_tools = settings, has_tools
+        if before != (settings.budget, settings.provider, has_tools):
+            self.loop = None
+            self.read(self.thread)
+
     def recount(self) -> None:
         """Measure the earlier turns again, since they are now shown differently."""
         self._sized = None
@@ -369,7 +373,7 @@ class Turn:
                 self.upkeep_due[job.kind] = job
         return kept
 
-    def store_pause(self, checkpoint: Callable[[], None]) -> None:
+    def store_pause(self, checkpoint: Callable[[], None], values: Mapping[str, str]) -> None:
         """A paused turn is only a checkpoint. The archive gets its messages when it finishes."""
         db, thread = self.memory.db, self.thread
         with self.lease.confirmed(), db.transaction():
@@ -379,6 +383,7 @@ class Turn:
             checkpoint()
             threads.save(db, thread)
             threads.set_paused_request(db, thread, self.loop.dumps() if self.loop else None)
+            threads.set_paused_values(db, thread, values)
 
     @property
     def lease(self) -> Lease:

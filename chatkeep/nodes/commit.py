@@ -12,8 +12,13 @@ from chatkeep.nodes.state import State, Update
 
 def commit(state: State, config: RunnableConfig) -> Update:
     run, messages = run_of(config), state["messages"]
-    run.adopt_summary(state)
     report = state["request"].report if "request" in state else None
+    if run.draft is None:
+        stored = {m.id: m for m in run.turn.store(run.conversation(state), report).messages}
+        run.turn.release()
+        return {"messages": [stored[m.id] for m in messages if stored.get(m.id, m) is not m]}
+
+    run.adopt_summary(state)
     metadata = run.metadata | {"step": config["metadata"]["langgraph_step"]}
     window = run.turn.store(messages, report, partial(run.draft.finish, metadata=metadata))
     run.draft.write_to_other_saver()

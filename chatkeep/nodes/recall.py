@@ -2,15 +2,20 @@
 
 from langchain_core.runnables import RunnableConfig
 
-from chatkeep.nodes.context import run_of
+from chatkeep.nodes.context import Run, run_of
 from chatkeep.nodes.state import State, Update
+from chatkeep.request.builder import Recalled
 
 
 def recall(state: State, config: RunnableConfig) -> Update:
     run = run_of(config)
-    return {"recalled": run.turn.recall(state["messages"], run.frame(state))}
+    return _found(run, run.turn.recall(run.conversation(state), run.frame(state)))
 
 
 async def arecall(state: State, config: RunnableConfig) -> Update:
     run = run_of(config)
-    return {"recalled": await run.turn.arecall(state["messages"], run.frame(state))}
+    return _found(run, await run.turn.arecall(run.conversation(state), run.frame(state)))
+
+
+def _found(run: Run, recalled: Recalled) -> Update:
+    return {"recalled": recalled} | ({"erasures": run.erasures} if run.erasures else {})

@@ -15,6 +15,8 @@ from chatkeep.request.repair import tool_calls
 
 
 def respond(state: State, config: RunnableConfig) -> Update:
+    if run_of(config).handoff:  # A tool has passed the conversation on, so no reply is due.
+        return {}
     run, fallbacks = _prepare(state, config)
     ask = partial(run.settings.model.ask, run.settings.chat, config=config)
     with run.replying():
@@ -22,6 +24,8 @@ def respond(state: State, config: RunnableConfig) -> Update:
 
 
 async def arespond(state: State, config: RunnableConfig) -> Update:
+    if run_of(config).handoff:
+        return {}
     run, fallbacks = _prepare(state, config)
     ask = partial(run.settings.model.aask, run.settings.chat, config=config)
     with run.replying():
@@ -32,10 +36,13 @@ async def arespond(state: State, config: RunnableConfig) -> Update:
 
 
 def _prepare(state: State, config: RunnableConfig) -> tuple[Run, Fallbacks]:
-    run, messages = run_of(config), state["messages"]
+    run = run_of(config)
+    messages, frame, request = run.conversation(state), run.frame(state), state["request"]
+    if messages[-1].type == "tool":
+        request = run.turn.fit(messages, frame, state["recalled"])
     if server := run.settings.model.truncating:
         server.check_input(messages, run.turn.gauge)
-    return run, Fallbacks(run.turn, messages, run.frame(state), state["recalled"], state["request"])
+    return run, Fallbacks(run.turn, messages, frame, state["recalled"], request)
 
 
 def _finish(run: Run, fallbacks: Fallbacks, reply: BaseMessage) -> Update:

@@ -34,6 +34,7 @@ class State(Conversation):
     fields: dict[str, Any] | None  # From `interpret`.
     recalled: Annotated[Recalled, Unsaved]  # From `recall`.
     request: Annotated[Request, Unsaved]  # From `trim`.
+    erasures: str  # In a subgraph, from `recall`. A paused turn cannot go on once it has changed.
 
 
 Update = dict[str, Any]

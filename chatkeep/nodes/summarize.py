@@ -11,6 +11,8 @@ from chatkeep.storage import threads
 def summarize(state: State, config: RunnableConfig) -> Update:
     turn = run_of(config).turn
     turn.run_upkeep("summarize")
+    if run_of(config).draft is None:  # A parent graph may have a summary of its own.
+        return {}
     return {"summary": threads.named(turn.memory.db, turn.thread_id).notes["summary"]}
 
 

@@ -1,16 +1,24 @@
-"""Runs the tools that the model asked for, and adds their results to the request."""
+"""Runs the tools that the model asked for: all of a reply's calls, or one that it is sent."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ToolCall,
+    ToolMessage,
+    convert_to_messages,
+)
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from chatkeep.errors import ToolLimitError
+from chatkeep.memory.surrounding import running_tools_of
 from chatkeep.messages import identified, storable
 from chatkeep.nodes.context import Run, run_of
 from chatkeep.nodes.state import State, Update
@@ -19,23 +27,23 @@ from chatkeep.request.repair import split_turns, tool_calls
 _LAST_STEP = "Not run: the limit on tool calls is reached. Answer with what you have."
 
 
-def tools(state: State, config: RunnableConfig) -> Update:
+def tools(state: State | list[ToolCall], config: RunnableConfig) -> Update:
     run = run_of(config)
-    if _past_limit(state, run):
-        return _with_results(state, run, None)
-    with _noting_pause(run) as node:
+    if not isinstance(state, list) and is_past_limit(state, run):
+        return _not_run(state)
+    with _running(run) as node:
         return _with_results(state, run, node.invoke(state, config))
 
 
-async def atools(state: State, config: RunnableConfig) -> Update:
+async def atools(state: State | list[ToolCall], config: RunnableConfig) -> Update:
     run = run_of(config)
-    if _past_limit(state, run):
-        return _with_results(state, run, None)
-    with _noting_pause(run) as node:
+    if not isinstance(state, list) and is_past_limit(state, run):
+        return _not_run(state)
+    with _running(run) as node:
         return _with_results(state, run, await node.ainvoke(state, config))
 
 
-def _past_limit(state: State, run: Run) -> bool:
+def is_past_limit(state: State, run: Run) -> bool:
     step = sum(message.type == "ai" for message in split_turns(state["messages"])[-1])
     limit = run.settings.max_tool_steps
     if step > limit + 1:
@@ -46,46 +54,57 @@ def _past_limit(state: State, run: Run) -> bool:
     return step > limit
 
 
+def ends_turn(state: State, run: Run) -> bool:
+    """As in `create_agent`: every tool that was called has `return_direct` set."""
+    reply = next(m for m in reversed(state["messages"]) if isinstance(m, AIMessage))
+    known = cast(ToolNode, run.settings.tools).tools_by_name
+    called = [known[call["name"]] for call in reply.tool_calls if call["name"] in known]
+    direct = bool(called) and all(tool.return_direct for tool in called)
+    return direct and not is_past_limit(state, run)
+
+
 @contextmanager
-def _noting_pause(run: Run) -> Iterator[ToolNode]:
+def _running(run: Run) -> Iterator[ToolNode]:
     try:
-        yield cast(ToolNode, run.settings.tools)
+        with running_tools_of(run.turn):
+            yield cast(ToolNode, run.settings.tools)
     except GraphInterrupt:
         run.paused = True
         raise
 
 
-def _with_results(state: State, run: Run, output: Any) -> Update:
-    """`output` is the tool node's, or None if the tools were not run."""
-    messages = state["messages"]
-    reply = cast(AIMessage, messages[-1])
-    if output is None:
-        results = [_failure(call["id"], _LAST_STEP) for call in tool_calls(reply)]
-    else:
-        invalid = reply.invalid_tool_calls
-        results = [_failure(call["id"], "The arguments were not valid JSON.") for call in invalid]
-        results += _messages(output)
-    results = identified(map(storable, results), {message.id for message in messages})
-    if output is not None and _returns_directly(reply, run):
-        run.replied = True
-        return {"messages": results}
-    request = run.turn.fit([*messages, *results], run.frame(state), state["recalled"])
-    return {"messages": results, "request": request}
+def _not_run(state: State) -> Update:
+    calls = tool_calls(cast(AIMessage, state["messages"][-1]))
+    return {"messages": identified([_failure(call["id"], _LAST_STEP) for call in calls], ())}
 
 
-def _returns_directly(reply: AIMessage, run: Run) -> bool:
-    """As in `create_agent`: every tool that was run has `return_direct` set."""
-    known = cast(ToolNode, run.settings.tools).tools_by_name
-    ran = [known[call["name"]] for call in reply.tool_calls if call["name"] in known]
-    return bool(ran) and all(tool.return_direct for tool in ran)
+def _with_results(state: State | list[ToolCall], run: Run, output: Any) -> Update:
+    """A tool that returns a `Command` makes the tool node's output a list of updates."""
+    messages = [] if isinstance(state, list) else state["messages"]
+    invalid = cast(AIMessage, messages[-1]).invalid_tool_calls if messages else ()
+    results = [_failure(call["id"], "The arguments were not valid JSON.") for call in invalid]
+    taken = {*run.turn.window.positions, *(message.id for message in messages)}
+    for update in output if isinstance(output, list) else [output]:
+        if isinstance(update, Command) and update.graph == Command.PARENT:
+            results += [message for message in _hand_off(run, update) if message.id not in taken]
+        else:
+            results += _messages(update.update if isinstance(update, Command) else update)
+    return {"messages": identified(map(storable, results), taken)}
+
+
+def _hand_off(run: Run, command: Command[Any]) -> list[BaseMessage]:
+    """The parent gets the same ids as the archive, so that its copy is recognised later."""
+    if messages := identified(_messages(command.update), ()):
+        command = replace(command, update={**cast(Update, command.update), "messages": messages})
+    if run.draft is None:
+        run.handoff = command
+    return messages
+
+
+def _messages(update: Any) -> list[BaseMessage]:
+    given = update.get("messages", []) if isinstance(update, dict) else []
+    return convert_to_messages(given if isinstance(given, list) else [given])
 
 
 def _failure(call_id: str | None, text: str) -> BaseMessage:
     return ToolMessage(text, tool_call_id=call_id or "", status="error")
-
-
-def _messages(output: Any) -> list[BaseMessage]:
-    """A tool that returns a `Command` makes the node's output a list of updates."""
-    updates = output if isinstance(output, list) else [output]
-    updates = [update.update if isinstance(update, Command) else update for update in updates]
-    return [message for update in updates for message in (update or {}).get("messages", ())]

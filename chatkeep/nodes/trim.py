@@ -1,17 +1,25 @@
 """Builds a request that fits the budget. It is a view of the history, so nothing is deleted."""
 
+import logging
+
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.concurrency import in_thread
 from chatkeep.nodes.context import run_of
 from chatkeep.nodes.state import State, Update
 
+logger = logging.getLogger(__name__)
+
 _LONG = 20_000
 
 
 def trim(state: State, config: RunnableConfig) -> Update:
     run = run_of(config)
-    return {"request": run.turn.fit(state["messages"], run.frame(state), state["recalled"])}
+    request = run.turn.fit(run.conversation(state), run.frame(state), state["recalled"])
+    report = request.report
+    if run.context and report["left_out"]["messages"] and not report["recent_messages"]:
+        logger.warning("The context leaves no room for earlier turns. Raise the budget.")
+    return {"request": request}
 
 
 async def atrim(state: State, config: RunnableConfig) -> Update:

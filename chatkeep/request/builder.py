@@ -119,10 +119,16 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
     parts |= {"summary": summary_tokens, "facts": fact_tokens, "recent": total(recent)}
     parts |= {"recalled": _size(quotation, counter), "input": input_tokens}
 
+    for part, context in (("prompt", frame.context_before), ("input", frame.context_after)):
+        if tokens := context and min(counter.text(context), parts[part]):
+            parts[part] -= tokens
+            parts["context"] = parts.get("context", 0) + tokens
+
     shown = [message for turn in recent for message in turn.shown]
     stable, changing = [t for t in (summary, facts) if t], [t for t in (more_facts, quotation) if t]
     if frame.chain_tokens is None:
-        system = [*frame.before, *map(SystemMessage, filter(None, [today, *stable]))]
+        kind = HumanMessage if frame.system_is_foreign else SystemMessage
+        system = [*frame.before, *(kind(text) for text in (today, *stable) if text)]
         messages = assemble([*system, *shown, *map(HumanMessage, changing), *current])
         outside = tool_tokens
         messages = with_markers(

@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
+from langchain_core.documents import Document
+from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
 from langchain_core.prompts.chat import HumanMessagePromptTemplate
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from chatkeep.errors import UsageError
-from chatkeep.messages import blocks_of, readable
+from chatkeep.messages import blocks_of, readable, well_formed
 
 _INPUT_NAMES = ("input", "question", "query")
 
@@ -28,6 +29,11 @@ class Frame:
     tools: str = ""  # Their schemas, as they count in a request.
     # For a chain with a prompt of its own: its size. The request is then only the chain's history.
     chain_tokens: int | None = None
+    # Other middleware may replace an agent's system message, so nothing of ours goes into it.
+    system_is_foreign: bool = False
+    # What the input gave for the template's variables, by whether it stands before the chat.
+    context_before: str = ""
+    context_after: str = ""
 
     def with_tools(self, schemas: str) -> "Frame":
         return replace(self, tools=schemas)
@@ -51,8 +57,9 @@ def tool_schemas(tools: Sequence[Any]) -> str:
 
 
 class Prompt:
-    def __init__(self, prompt: str | ChatPromptTemplate, has_fields: bool) -> None:
+    def __init__(self, prompt: str | ChatPromptTemplate) -> None:
         self._text = prompt if isinstance(prompt, str) else None
+        self.variables: set[str] = set()  # Those that an input may fill.
         if isinstance(prompt, str):
             return
         if not isinstance(prompt, ChatPromptTemplate):
@@ -68,8 +75,7 @@ class Prompt:
         humans = [m for m in after if isinstance(m, HumanMessagePromptTemplate)]
         self._question = ChatPromptTemplate(humans[-1:])
         self._after = ChatPromptTemplate([m for m in after if not humans or m is not humans[-1]])
-        if not has_fields:
-            self.frame({}, HumanMessage(""))  # Fail now rather than on the first turn.
+        self.variables = {*self.blanks(), *self._partials} - {"messages"}
 
     def blanks(self) -> dict[str, str]:
         """Stand-ins for the fields, for when nothing may be called to fill them."""
@@ -81,22 +87,42 @@ class Prompt:
         names = [*self._before.input_variables, *self._after.input_variables, *asked]
         return {name: f"{{{name}}}" for name in names if name not in self._partials}
 
-    def frame(self, fields: Mapping[str, Any], said: BaseMessage) -> Frame:
+    def frame(
+        self, fields: Mapping[str, Any], said: BaseMessage, context: Mapping[str, str]
+    ) -> Frame:
         if self._text is not None:
             lines = "".join(f"\n- {name}: {value}" for name, value in fields.items())
             text = self._text + (lines and f"\n\nAbout the current request:{lines}")
             return Frame([SystemMessage(text)] if text.strip() else [])
-        values = {k: v() if callable(v) else v for k, v in self._partials.items()} | dict(fields)
+        values = {k: v() if callable(v) else v for k, v in self._partials.items()}
+        values |= {**fields, **context}
         # The one variable that is left over in a closing user message is the input.
         spare = [name for name in self._question.input_variables if name not in values]
+        spare.sort(key=lambda name: name not in _INPUT_NAMES)
         needed = [*self._before.input_variables, *self._after.input_variables, *spare[1:]]
         values |= dict.fromkeys(spare[:1], readable(said.content))
         if missing := sorted(set(needed) - set(values)):
             raise UsageError(
-                f"Nothing fills {', '.join(missing)} in system_prompt. Use request_fields= or "
+                f"Nothing fills {', '.join(missing)} in system_prompt. Give it beside the "
+                f'messages, as in {{"messages": ..., "{missing[0]}": ...}}, use request_fields= or '
                 "prompt.partial(...), or double the braces."
             )
         before, after, question = (
             part.format_messages(**values) for part in (self._before, self._after, self._question)
         )
-        return Frame(before, after, question[0]) if spare else Frame(before, after + question)
+        frame = Frame(before, after, question[0]) if spare else Frame(before, after + question)
+        early = self._before.input_variables
+        late = [*self._after.input_variables, *self._question.input_variables]
+        return replace(
+            frame,
+            context_before="".join(text for name, text in context.items() if name in early),
+            context_after="".join(text for name, text in context.items() if name in late),
+        )
+
+
+def as_text(context: Any) -> str:
+    """Text, a document, or a list of either."""
+    if isinstance(context, list | tuple):
+        return "\n\n".join(map(as_text, context))
+    text = context.page_content if isinstance(context, Document) else context
+    return "" if text is None else str(well_formed(str(text)))

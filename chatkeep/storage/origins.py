@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from chatkeep.storage.database import Database
 
-Kind = Literal["thread", "user"]
+Kind = Literal["thread", "user", "database", "dropped"]
 
 
 class Origin(NamedTuple):
@@ -63,15 +63,17 @@ def fingerprint(said: str, reply: str) -> int:
     return (len(said) & 0xFFFFFF) << 28 | (len(reply) & 0xFFFFFF) << 4 | checksum
 
 
-def add_fingerprints(db: Database, thread_name: str, found: Iterable[int]) -> None:
-    key = digest("thread", thread_name)
-    new = set(found) - fingerprints(db, thread_name)
+def add_fingerprints(
+    db: Database, thread_name: str, found: Iterable[int], kind: Kind = "thread"
+) -> None:
+    key = digest(kind, thread_name)
+    new = set(found) - fingerprints(db, thread_name, kind)
     db.insert("chatkeep_fingerprints", [(key, number) for number in new])
 
 
-def fingerprints(db: Database, thread_name: str) -> set[int]:
+def fingerprints(db: Database, thread_name: str, kind: Kind = "thread") -> set[int]:
     sql = "SELECT fingerprint FROM chatkeep_fingerprints WHERE digest = ?"
-    return {number for (number,) in db.rows(sql, digest("thread", thread_name))}
+    return {number for (number,) in db.rows(sql, digest(kind, thread_name))}
 
 
 def count_erasure(db: Database, kind: Kind, name: str) -> None:
@@ -81,6 +83,11 @@ def count_erasure(db: Database, kind: Kind, name: str) -> None:
         "DO UPDATE SET erasures = chatkeep_origins.erasures + 1",
         digest(kind, name),
     )
+
+
+def erasures(db: Database, *whose: tuple[Kind, str]) -> int:
+    sql = "SELECT sum(erasures) FROM chatkeep_origins WHERE digest IN LIST(?)"
+    return int(db.value(sql, [digest(*owner) for owner in whose]) or 0)
 
 
 def before_first_turn(db: Database, name: str, user_id: str | None) -> tuple[int, str | None]:

@@ -63,6 +63,7 @@ class Thread:
     settled_facts: int = 0  # Facts up to this id stand in the system message,
     settled_at: int = -1  # until the summary has moved on from this seq.
     quotes: int = 0  # 1 if it has had checkpoints from inside a turn, which may quote others.
+    host_erasures: str = "0 0"  # `hosts.erasures`, when a host's turn was last stored.
     notes: Notes = field(default_factory=blank_notes)
     updated_at: str | None = None
     title: str | None = None

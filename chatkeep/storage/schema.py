@@ -90,6 +90,8 @@ _SECOND = (
     "ALTER TABLE chatkeep_threads ADD COLUMN settled_facts BIGINT NOT NULL DEFAULT 0",
     "ALTER TABLE chatkeep_threads ADD COLUMN settled_at BIGINT NOT NULL DEFAULT -1",
     "ALTER TABLE chatkeep_threads ADD COLUMN quotes INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE chatkeep_threads ADD COLUMN paused_values TEXT",
+    "ALTER TABLE chatkeep_threads ADD COLUMN host_erasures TEXT NOT NULL DEFAULT '0 0'",
     "UPDATE chatkeep_threads SET quotes = 1 WHERE checkpointed = 1 OR paused IS NOT NULL",
     # `memory/facts.py` says what these mean.
     "ALTER TABLE chatkeep_facts ADD COLUMN speaker TEXT NOT NULL DEFAULT ''",
@@ -111,6 +113,14 @@ _SECOND = (
     "CREATE TABLE chatkeep_unindexed (address BIGINT PRIMARY KEY, part INTEGER NOT NULL)",
     # Erasures whose bytes may still be in the file or, once it was rewritten, in its WAL.
     "CREATE TABLE chatkeep_scrubs (id SERIAL KEY, rewritten INTEGER NOT NULL)",
+    # The threads in `memory.checkpointer`, with the ids of their first and last checkpoints.
+    """CREATE TABLE chatkeep_hosted (
+        name TEXT PRIMARY KEY,
+        user_id TEXT,
+        first TEXT NOT NULL,
+        last TEXT NOT NULL
+    )""",
+    "CREATE INDEX chatkeep_hosted_user ON chatkeep_hosted (user_id)",
     # `origins.py` says what a fingerprint is.
     """CREATE TABLE chatkeep_fingerprints (
         digest TEXT NOT NULL,

@@ -25,6 +25,7 @@ _WRITTEN = (
     "settled_facts",
     "settled_at",
     "quotes",
+    "host_erasures",
     "updated_at",
 )
 _COLUMNS = (
@@ -112,10 +113,10 @@ def hold_scope(db: Database, scope: int) -> None:
 def claim(db: Database, thread: Thread) -> None:
     """Begin a write: create the thread's rows, or make sure that they are as they were read."""
     if not (thread.id or _not_erased(db, thread)):
-        _refuse(thread, "Part of its memory was forgotten")
+        refuse(thread, "Part of its memory was forgotten")
     if thread.scope:
         if not _lock_scope(db, thread):
-            _refuse(thread, "Part of its memory was forgotten")
+            refuse(thread, "Part of its memory was forgotten")
         if thread.unclaimed:
             _move(db, thread, new_scope(db, thread.user_id))
     else:
@@ -126,7 +127,7 @@ def claim(db: Database, thread: Thread) -> None:
             "ON CONFLICT DO NOTHING RETURNING id",
             thread.name,
             thread.scope,
-        ) or _refuse(thread, "Another writer created it")
+        ) or refuse(thread, "Another writer created it")
 
 
 def _lock_scope(db: Database, thread: Thread) -> bool:
@@ -164,7 +165,7 @@ def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) 
         f"UPDATE chatkeep_threads SET {' = ?, '.join(_WRITTEN)} = ?, "
         "notes = CASE WHEN edits = ? THEN notes ELSE ? END, "
         "summary_due = CASE WHEN edits = ? THEN summary_due ELSE 0 END, "
-        f"{'' if thread.paused else 'paused_request = NULL, '}"
+        f"{'' if thread.paused else 'paused_request = NULL, paused_values = NULL, '}"
         "report = coalesce(?, report), revision = revision + 1, "
         "recency = (SELECT max(recency) + 1 FROM chatkeep_threads) "
         "WHERE id = ? AND revision = ? RETURNING id",
@@ -177,7 +178,7 @@ def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) 
         thread.revision,
     )
     if not saved:
-        _refuse(thread, "Another writer changed it")
+        refuse(thread, "Another writer changed it")
     thread.revision += 1
 
 
@@ -195,6 +196,17 @@ def paused_request(db: Database, thread: Thread) -> str | None:
         "SELECT paused_request FROM chatkeep_threads WHERE id = ?", thread.id
     )
     return found
+
+
+def set_paused_values(db: Database, thread: Thread, values: Mapping[str, str]) -> None:
+    """What the input gave for the prompt's variables. It is kept only until the turn ends."""
+    sql = "UPDATE chatkeep_threads SET paused_values = ? WHERE id = ?"
+    db.rows(sql, json.dumps(values) if values else None, thread.id)
+
+
+def paused_values(db: Database, thread: Thread) -> dict[str, str]:
+    stored = db.value("SELECT paused_values FROM chatkeep_threads WHERE id = ?", thread.id)
+    return dict(json.loads(stored or "{}"))
 
 
 def drop_paused_requests(db: Database, scope: int) -> None:
@@ -250,7 +262,7 @@ def outdate_checkpoint(thread: Thread) -> None:
     thread.paused = None
 
 
-def _refuse(thread: Thread, cause: str) -> NoReturn:
+def refuse(thread: Thread, cause: str) -> NoReturn:
     raise StaleTurnError(
         f"The turn on thread {thread.name!r} was not stored. {cause} while the turn ran. "
         "Send it again."

@@ -111,7 +111,7 @@ def test_a_template_can_word_the_input_and_have_examples(make, model):
     assert undated(model.last) == ["Be brief.", "2+2", "4", "a", "Noted.", "Q: {b}"]
     assert texts(graph.memory.history("t"))[2] == "{b}"
     with pytest.raises(UsageError, match="Nothing fills tone"):
-        make(system_prompt=prompt)
+        make(system_prompt=prompt).invoke("a", thread_id="t")
 
 
 class Demand(BaseModel):
