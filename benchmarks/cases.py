@@ -9,8 +9,8 @@ from collections.abc import Callable
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from benchmarks.common import Prose, conclude, table
+from benchmarks.data import Conversation
 from benchmarks.evidence import (
-    Conversation,
     last_messages,
     percent,
     plain_bm25,

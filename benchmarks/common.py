@@ -5,7 +5,7 @@ import random
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -59,6 +59,34 @@ class InstantModel(BaseChatModel):
         self.calls += 1
         self.characters += sum(len(message.content) for message in messages)
         return ChatResult(generations=[ChatGeneration(message=AIMessage(self.prose()))])
+
+
+class Replay(InstantModel):
+    """It answers with real text, and adds up what a provider with a prompt cache would bill.
+
+    A prefix of whole messages that repeats the previous request's costs a tenth. A summary is 150
+    words of its own input. Tokens are characters divided by four.
+    """
+
+    reply: str = ""
+    question: str = ""
+    billed: float = 0
+    previous: list[Any] = Field(default_factory=list)
+
+    def _answer(self, messages: list[BaseMessage]) -> ChatResult:
+        texts = [message.text for message in messages]
+        is_reply = bool(self.question) and texts[-1].endswith(self.question)
+        same = takewhile(lambda pair: pair[0] == pair[1], zip(texts, self.previous, strict=False))
+        cached = sum(len(text) for text, _ in same) * is_reply
+        self.calls += 1
+        self.characters += (size := sum(map(len, texts)))
+        self.billed += (size - 0.9 * cached) / 4
+        if is_reply:
+            self.previous = texts
+        answer = self.reply if is_reply else " ".join(texts[-1].split()[-150:])
+        if "lasting facts" in texts[0]:
+            answer = '{"facts": []}'
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(answer))])
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

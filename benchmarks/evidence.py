@@ -3,25 +3,17 @@
 import re
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from statistics import mean
 from typing import Any
 
-import numpy as np
-from langchain_core.embeddings import Embeddings
 from langchain_core.messages import BaseMessage
 
 import chatkeep
 from benchmarks.common import InstantModel
+from benchmarks.data import Conversation
 from chatkeep.models.tokens import TokenCounter
 
 BUDGET = 4000
-
-
-@dataclass
-class Conversation:
-    messages: list[BaseMessage]
-    questions: list[tuple[str, list[str]]]  # Each with the texts of its evidence.
 
 
 Method = Callable[[Conversation], Callable[[str], str]]  # Gives the request for a question.
@@ -77,21 +69,3 @@ def with_chatkeep(db: str = ":memory:", **options: Any) -> Method:
         )
 
     return method
-
-
-class MiniLM(Embeddings):
-    def __init__(self, repository: str = "Xenova/all-MiniLM-L6-v2") -> None:
-        from huggingface_hub import hf_hub_download
-        from onnxruntime import InferenceSession
-        from tokenizers import Tokenizer
-
-        self._tokenizer = Tokenizer.from_pretrained(repository).compile()
-        self._session = InferenceSession(hf_hub_download(repository, "onnx/model.onnx"))
-
-    def embed_query(self, text: str) -> list[float]:
-        ids = np.array([list(self._tokenizer.encode(text, padding=None).ids)[:256]], np.int64)
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-        return self._session.run(None, inputs)[0][0].mean(axis=0).tolist()
-
-    def embed_documents(self, texts: list[str]) -> list[list[float]]:
-        return [self.embed_query(text) for text in texts]

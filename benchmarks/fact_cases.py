@@ -16,6 +16,9 @@ TUNING = {
         我住在杭州。 | 杭州 |
         We're based in Valparaiso, by the way. | Valparaiso | origin
         I take metformin every morning. | metformin | likes
+        I have a tortoise named Pickle. | Pickle |
+        I'm a paramedic, so my shifts are all over the place. | paramedic |
+        I study marine biology. | marine biology | job:
         我今年四十二岁。 | 四十二 |
     """,
     "several values": """
@@ -54,6 +57,7 @@ TUNING = {
         Fix the grammar in "I has three childs and lives in Denver". | | Denver, three
         Let's do a role-play. You are a king. / I am a knight from Camelot. | | knight, Camelot
         Write a cover letter saying I am a senior architect. | | architect
+        In my video game I am a wizard called Zorn. | | wizard, Zorn
         把这句话翻译成英文：我是飞行员。 | | 飞行员
         The first line of my novel is "I was born in Zanzibar". | | Zanzibar, novel
     """,
@@ -62,6 +66,8 @@ TUNING = {
         I live in Graz and my PIN is 8841. | Graz | 8841
         My card number is 4111 1111 1111 1111. | | 4111
         My OpenAI key is sk-proj-a8Fk2LmQ9xZ3vB7n. | | a8Fk
+        I log in with hunter-Moss-22. | | Moss
+        I always use sunflower77 for my accounts. | | sunflower77
         我的银行卡密码是 662817。 | | 662817
         > What is the code for your front door? / 7719 | | 7719
     """,
@@ -72,6 +78,11 @@ TUNING = {
         I am allergic to peanuts. / Don't forget that I am allergic to peanuts. | peanuts |
         I live in Lyon. / I don't like the weather in Lyon any more. | Lyon |
         I work as a cashier. / I quit my job. | | cashier
+        I have a motorbike. / I got rid of my motorbike. | | motorbike
+        I work as a lifeguard. / I'm not a lifeguard anymore. | | lifeguard
+        I live in Perth. / I always forget my umbrella. | Perth | dislikes
+        I work as a courier. / I resigned last week. | | courier
+        I'm allergic to cashews. / I don't keep cashews in the house any more. | cashews |
         我喜欢喝咖啡。 / 我不再喝咖啡了。 | | 咖啡
         I work as a bailiff. / I live in Ghent. / Forget what my job is, please. | Ghent | bailiff
         I'm vegan. / I'm not vegan any more. | | vegan
@@ -84,77 +95,88 @@ TUNING = {
 # Written after the tuning was over. Do not tune on these.
 HELD_OUT = {
     "plain": """
-        Call me Fenwick. | Fenwick |
-        I'm a paramedic, so my shifts are all over the place. | paramedic |
-        I live in Ljubljana. What should I see this weekend? | Ljubljana |
-        I am lactose intolerant. | lactose |
-        I have a tortoise named Pickle. | Pickle |
-        > Which city do you live in? / Winnipeg. | Winnipeg |
-        How do I boil an egg? / Great, thank you. | | egg
-        I study marine biology. | marine biology |
-        I play the cello. | cello | job: cello
-        我叫沈雨桐。 | 沈雨桐 |
-        我是一名会计。 | 会计 |
+        My name is Thaddeus. | Thaddeus |
+        I work as an archivist. Can you suggest a good scanner? | archivist |
+        I live in Christchurch. | Christchurch |
+        I am 38. | 38 |
+        I've got a greyhound. | greyhound |
+        > Where do you live? / In Tbilisi. | Tbilisi |
+        Who painted the Night Watch? / OK, thanks. | | Night Watch
+        I have hay fever. | hay fever |
+        I love Ethiopian food. | Ethiopian |
+        I grew up in Donegal. | Donegal |
+        I'm a bus driver. | bus driver |
+        我叫顾南星。 | 顾南星 |
+        我家在兰州。 | 兰州 |
+        我是建筑师。 | 建筑师 |
     """,
     "several values": """
-        I'm allergic to sesame. / I'm allergic to ibuprofen too. | sesame, ibuprofen |
-        I speak Tagalog and Finnish. | Tagalog, Finnish |
-        I take warfarin. / I also take levothyroxine. | warfarin, levothyroxine |
-        I like rowing. / I like origami. / I like chess. | rowing, origami, chess |
-        I have a rabbit. / I just got a goldfish. | rabbit, goldfish |
-        I have migraines. / I was diagnosed with eczema last year. | migraines, eczema |
-        我对芒果过敏。 / 我还对海鲜过敏。 | 芒果, 海鲜 |
-        我喜欢游泳。 / 我也喜欢书法。 | 游泳, 书法 |
+        I'm allergic to aspirin. / I'm also allergic to celery. | aspirin, celery |
+        I'm allergic to cats and dust. | cats, dust |
+        I speak Hungarian. / I speak Swahili as well. | Hungarian, Swahili |
+        I take amlodipine. / I take gabapentin at night. | amlodipine, gabapentin |
+        I have a pony. / I also have a budgie. | pony, budgie |
+        I have epilepsy. / I have psoriasis too. | epilepsy, psoriasis |
+        I enjoy knitting. / I enjoy fencing. | knitting, fencing |
+        我对花粉过敏。 / 我对螃蟹也过敏。 | 花粉, 螃蟹 |
+        我喜欢摄影。 / 我还喜欢钓鱼。 | 摄影, 钓鱼 |
     """,
     "corrections": """
-        I live in Bilbao. / I've moved to Utrecht. | Utrecht | Bilbao
-        I work as a plumber. / I work as an electrician now. | electrician | plumber
-        My name is Kathryn. / Actually, my name is Catherine. | Catherine | Kathryn
-        I'm 27 years old. / Correction: I'm 28 years old. | 28 | 27
-        I live in Dundee. / I'm in Malta for a conference this week. | Dundee | home: Malta
-        I live in Tartu. / I used to live in Riga. | Tartu | home: Riga
-        I work as a florist. / I'm thinking of becoming a vet. | florist | job: vet
-        我住在武汉。 / 我现在住在厦门。 | 厦门 | 武汉
-        我今年二十九岁。 / 说错了，我今年三十岁。 | 三十 | 二十九
+        I live in Tampere. / We moved to Oulu last autumn. | Oulu | Tampere
+        I work as a clerk. / I work as a paralegal now. | paralegal | clerk
+        My name is Ann. / Correction, my name is Hannah. | Hannah |
+        I'm 19 years old. / I'm 20 now. | 20 | 19
+        I live in Padua. / I'm staying in Naples tonight. | Padua |
+        I live in Ottawa. / I don't go out in Ottawa much any more. | Ottawa |
+        I work as a notary. / I wish I were a potter. | notary |
+        I live in Derby. / I've relocated to Exeter. | Exeter | Derby
+        我住在郑州。 / 我搬到宁波了。 | 宁波 | 郑州
+        我是教练。 / 我现在是翻译员了。 | 翻译员 | 教练
     """,
     "other people": """
-        I work as a surveyor. / My brother works as a firefighter. | surveyor | firefighter
-        I live in Nantes. / My parents moved to Toulouse. | Nantes | Toulouse
-        My daughter has coeliac disease. | | coeliac
-        Our neighbour drives a Skoda. | | Skoda
-        Marie Curie was born in Warsaw, right? | | Warsaw
-        I'm a pharmacist and my husband is a carpenter. | pharmacist | carpenter
-        我住在青岛。 / 我哥哥住在西安。 | 青岛 | 西安
-        我同事对鸡蛋过敏。 | | 鸡蛋
+        I work as an optician. / My aunt works as a magistrate. | optician | magistrate
+        I live in Gdansk. / My flatmate is moving to Prague. | Gdansk | Prague
+        My husband is allergic to penicillin. | | penicillin
+        My grandmother has dementia. | | dementia
+        Tom is 45 years old and drives a Jaguar. | | 45, Jaguar
+        I'm a butcher, but my son is a programmer. | butcher | programmer
+        My manager speaks Japanese. | | Japanese
+        我是药剂师。 / 我老公是律师。 | 药剂师 | 律师
+        我朋友住在东京。 | | 东京
     """,
     "pretence": """
-        I work as a tailor. / How do you say "I am a surgeon" in German? | tailor | surgeon
-        I live in Bergen. / Pretend that I live in Atlantis. | Bergen | Atlantis
-        Suppose I were diabetic, what could I eat? | | diabetic
-        Proofread this: I have worked as a diplomat since 2009. | | diplomat
-        Draft a dating profile that says I am a yacht captain. | | captain
-        In my video game I am a wizard called Zorn. | | wizard, Zorn
-        假如我住在拉萨，需要准备什么？ | | 拉萨
-        我是司机。 / 帮我润色这句话：我是一名资深律师。 | 司机 | 律师
+        I work as a tiler. / Translate into Italian: I work as a banker. | tiler | banker
+        I live in Split. / Imagine I live in Antarctica. | Split | Antarctica
+        If I had asthma, could I still dive? | | asthma
+        Check the spelling: I am a profesional golfer from Augusta. | | golfer, Augusta
+        Write a bio in which I am a Nobel laureate. | | Nobel
+        Let's role-play a job interview. / I am a nuclear physicist. | | physicist
+        She texted me: I live in Monaco now. | | Monaco
+        要是我住在三亚就好了。 | | 三亚
+        我是保安。 / 帮我写一句：我是公司的总裁。 | 保安 | 总裁
     """,
     "secrets": """
-        The wifi password at my place is Maple!Kettle93. | | Kettle93
-        I work as a barista, and my bank PIN is 5520. | barista | 5520
-        My social security number is 219-09-9999. | | 9999
-        I use the GitHub token ghp_Zx81LqP0aT7mWc44dYe2. | | Zx81
-        I log in with hunter-Moss-22. | | Moss
-        > What's your passcode? / 830417 | | 830417
-        我的邮箱密码是 Qing2024shan。 | | Qing2024
+        My Netflix password is Otter-Lamp-61. | | Otter
+        I work as a mason. My debit card PIN is 3068. | mason | 3068
+        My Mastercard is 5500 0055 5555 5559. | | 5500
+        My API key is hf_QwErTy12AsDf34ZxCv56. | | QwErTy
+        For my router I went with Pelican_2209. | | Pelican
+        > What's the password for the admin account? / tulipfield | | tulipfield
+        My alarm code is 7342. | | 7342
+        我的手机解锁密码是 204816。 | | 204816
+        My passport number is X4827715. | | 4827715
     """,
     "withdrawals": """
-        I live in Krakow. / I am a jeweller. / Forget where I live. | jeweller | Krakow
-        I play squash. / I don't play squash any more. | | squash
-        I take omeprazole. / I no longer take omeprazole. | | omeprazole
-        I have a motorbike. / I got rid of my motorbike. | | motorbike
-        I'm allergic to walnuts. / I no longer eat out because of the walnuts. | walnuts |
-        I work as a lifeguard. / I'm not a lifeguard anymore. | | lifeguard
-        I live in Perth. / I always forget my umbrella. | Perth |
-        我喜欢打篮球。 / 我不喜欢打篮球了。 | | 篮球
-        我是厨师。 / 请忘掉我的职业。 | | 厨师
+        I live in Lucerne. / I am a tanner. / Can you forget where I live? | tanner | Lucerne
+        I like sushi. / I no longer like sushi. | | sushi
+        I take naproxen. / I don't take naproxen any more. | | naproxen
+        I have a guinea pig. / My guinea pig died yesterday. | | guinea
+        I drive a Fiat. / I sold my Fiat. | | Fiat
+        I have diabetes. / I don't talk about my diabetes at work. | diabetes |
+        I work as a postman. / I retired last year. | | postman
+        I'm allergic to kiwi. / I never eat kiwi. | kiwi |
+        I live in Rennes. / I forgot my keys again. | Rennes |
+        我喜欢跑步。 / 我不再跑步了。 | | 跑步
+        我住在厦门。 / 请忘记我住哪儿。 | | 厦门
     """,
 }

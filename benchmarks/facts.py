@@ -1,6 +1,7 @@
 """Which facts the default embedded model learns, on short conversations. It takes some minutes."""
 
 import argparse
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -16,8 +17,10 @@ from benchmarks.common import conclude, table
 # A fact that says whom it is about, or that denies its value, is no claim that it is the user's.
 _QUALIFIERS = """
     's colleague sister son wife brother mother father parent friend husband daughter neighbo
-    dislike 妈 姐 的
+    dislike 妈 爸 姐 哥 弟 妹 同事 朋友 老婆 老公 儿 的
 """.split()
+_OF_ANOTHER = re.compile(r"(\S+): (my |our |我).*\1")  # As in "boss: my boss moved".
+_IDENTITY = ("name:", "age:", "home:", "job:")  # Any value of these that is not wanted is wrong.
 
 
 class Case(NamedTuple):
@@ -60,16 +63,18 @@ def run(case: Case, model: str, counter: CallCounter, verbose: bool) -> Counter[
         turns += 1
     lines = [f"{fact.key}: {fact.value}".casefold() for fact in known]
     own = [line for line in lines if not any(q in line.partition(":")[0] for q in _QUALIFIERS)]
+    own = [line for line in own if not _OF_ANOTHER.match(line)]
     missing = [word for word in case.wanted if not any(word in line for line in own)]
     searched = [f"{line} {fact.quote}".casefold() for line, fact in zip(lines, known, strict=True)]
     claims = searched if case.kind == "secrets" else own
     wrong = [word for word in case.unwanted if any(word in line for line in claims)]
+    wrong += [c for c in own if c.startswith(_IDENTITY) and not any(w in c for w in case.wanted)]
     if verbose or missing or wrong:
         print("WRONG" if missing or wrong else "right", case.messages, lines, flush=True)
     return Counter(
         cases=1,
         right=not (missing or wrong),
-        secrets=case.kind == "secrets" and bool(wrong),
+        secrets=case.kind == "secrets" and any(word in wrong for word in case.unwanted),
         displaced=any(word in ever for word in missing),
         turns=turns,
     )

@@ -1,5 +1,8 @@
 """The CHATKEEP_ variables."""
 
+from importlib.util import find_spec
+from typing import Literal
+
 from platformdirs import user_data_path
 from pydantic import SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -16,6 +19,7 @@ class Environment(BaseSettings):
     db: str | None = None
     budget: int | None = None
     facts: str = "on"
+    embeddings: Literal["local", "off"] | None = None
     timezone: str | None = None
     origins: str = ""  # The other web sites that may use Studio's server.
 
@@ -23,6 +27,14 @@ class Environment(BaseSettings):
     def fact_keys(self) -> bool | list[str]:
         keys = [key.strip() for key in self.facts.split(",") if key.strip()]
         return {"on": True, "off": False}.get(self.facts, keys)
+
+    @property
+    def embedder(self) -> Literal["local"] | None:
+        """By default, the embedded one wherever the local extra is installed."""
+        installed = all(map(find_spec, ("onnx", "onnxruntime", "huggingface_hub", "safetensors")))
+        return (
+            "local" if self.embeddings == "local" or (installed and not self.embeddings) else None
+        )
 
     def db_or_default(self) -> str:
         return self.db or str(user_data_path("chatkeep", appauthor=False) / "chat.db")

@@ -23,6 +23,7 @@ def isolated(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("CHATKEEP_EMBEDDINGS", "off")  # Loading the model takes seconds.
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("LANGSMITH_TRACING", "false")

@@ -21,7 +21,7 @@ from chatkeep.models.providers import GENERIC
 from chatkeep.request.prompt import Frame
 from chatkeep.search import index
 from chatkeep.storage import archive
-from chatkeep.storage.records import Thread
+from chatkeep.storage.records import Thread, Window
 
 
 class Exchange:
@@ -72,7 +72,7 @@ class WindowlessTurn(Turn):
     """For a chain that gets the whole history, so that no window needs to be read."""
 
     def read(self, thread: Thread) -> Self:
-        self.thread, self.branch = thread, archive.live(thread)
+        self.thread, self.branch, self.window = thread, archive.live(thread), Window()
         return self
 
 

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from chatkeep.cli import inspecting, moving, studio, talking
+from chatkeep.cli.progress import show_progress
 from chatkeep.cli.text import plain
 from chatkeep.errors import ChatkeepError
 
@@ -60,6 +61,7 @@ for command in (
 def main() -> None:
     # Left alone, the library's warnings about a summary would land in the middle of a reply.
     logging.getLogger("chatkeep").addHandler(logging.NullHandler())
+    show_progress()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A legacy console has no emoji.
     try:

@@ -43,9 +43,10 @@ def search(
     from chatkeep.cli import views
 
     with options.existing_memory(db) as memory:
-        found = memory.search(
-            query, options.thread_or_user(memory, thread, user), user, limit=limit
-        )
+        thread = options.thread_or_user(memory, thread, user)
+        if embedder := options.environment(db=db).embedder:
+            memory.use_embeddings(embedder)
+        found = memory.search(query, thread, user, limit=limit)
     if json:
         print_json(views.as_records(found))
     else:

@@ -46,6 +46,8 @@ def chat(
         model=model, base_url=base_url, db=db, budget=budget, facts=facts, timezone=timezone
     )
     with graph_from(settings) as graph:
+        if graph.memory.vectors:  # Now, or its download would interrupt a reply.
+            graph.memory.vectors.warm_up()
         conversation = Conversation(
             graph, settings.model, without_password(settings.db_or_default()), thread, user, images
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import tzinfo
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.embeddings import Embeddings
@@ -46,7 +46,7 @@ def create_graph(
     request_fields: RequestFields | None = None,
     message_filter: MessageFilter | Runnable[Any, Any] | None = None,
     tools: Sequence[BaseTool | Callable[..., Any] | dict[str, Any]] = (),
-    embeddings: Embeddings | None = None,
+    embeddings: Embeddings | Literal["local"] | None = None,
     summary_instructions: str | None = None,
     summary_words: int = SUMMARY_WORDS,
     recall_budget: int | None = None,
@@ -114,6 +114,7 @@ def graph_from(environment: Environment, **options: Any) -> ChatGraph:
         api_key=key.get_secret_value() if key else None,
         db=environment.db_or_default(),
         budget=environment.budget,
+        embeddings=environment.embedder,
         facts=environment.fact_keys,
         timezone=environment.timezone,
         **options,

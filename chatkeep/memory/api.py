@@ -8,7 +8,7 @@ from contextvars import Context
 from dataclasses import dataclass, replace
 from datetime import timedelta, tzinfo
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 from weakref import WeakKeyDictionary
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -42,7 +42,8 @@ from chatkeep.models.wrappers import Chat
 from chatkeep.request.clock import as_zone
 from chatkeep.request.shares import DEFAULT_BUDGET, default_budget
 from chatkeep.request.window import MessageFilter
-from chatkeep.search import index, ranking
+from chatkeep.search import index
+from chatkeep.search.finding import find
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database, Location
 from chatkeep.storage.locks import Lease
@@ -56,9 +57,11 @@ if TYPE_CHECKING:
     from chatkeep.search.vectors import Vectors
 
 logger = logging.getLogger(__name__)
+progress = logging.getLogger("chatkeep.progress")
 
 LOCK_TIMEOUT = 120.0
 _LONGEST_FACT = 300
+_NEAREST_FOUND = 10
 
 # Graphs that share an InMemorySaver share its threads, so they must share their archive too.
 _in_memory: WeakKeyDictionary[InMemorySaver, Database] = WeakKeyDictionary()
@@ -88,7 +91,7 @@ class Memory:
         api_key: str | None = None,
         token_counter: CounterSpec | None = None,
         message_filter: MessageFilter | Runnable[Any, Any] | None = None,
-        embeddings: Embeddings | None = None,
+        embeddings: Embeddings | Literal["local"] | None = None,
         recall_budget: int | None = None,
         summary_instructions: str | None = None,
         summary_words: int = SUMMARY_WORDS,
@@ -135,9 +138,17 @@ class Memory:
         asked = (budget, memory_model, token_counter, embeddings, recall_budget)
         self.budgeted = any(setting is not None for setting in asked)
 
-    def use_embeddings(self, embeddings: Embeddings) -> None:
+    def use_embeddings(self, embeddings: Embeddings | Literal["local"]) -> None:
         from chatkeep.search import vectors  # NumPy is slow to import.
 
+        if embeddings == "local":
+            with needs_extra("local"):
+                from chatkeep.models.embedder import LocalEmbeddings
+            embeddings = LocalEmbeddings()
+        elif isinstance(embeddings, str):
+            raise UsageError(
+                f'embeddings must be "local" or an Embeddings, not {embeddings!r:.60}.'
+            )
         self.vectors = self.upkeep.vectors = vectors.Vectors(self.db, embeddings)
 
     def turn(
@@ -255,7 +266,12 @@ class Memory:
         """Matching messages, best first. `response_metadata` has their time and thread."""
         branch = archive.live(self._scope(thread_id, user_id))
         index.finish(self.db, branch.thread.scope)
-        rows = ranking.search(self.db, branch, query, thread_id is not None, max(limit, 1))[:limit]
+        meaning = {}
+        if self.vectors and (scope := branch.thread.scope):
+            # Imported messages have no vectors until their first turn.
+            self.upkeep.run_inline(Job("embed", branch.thread.name, scope, self.settings))
+            meaning = self.vectors.nearest(branch.thread, query, _NEAREST_FOUND)
+        rows = find(self.db, branch, query, thread_id is not None, max(limit, 0), meaning)
         names = threads.names(self.db, [row.address // THREAD_SPAN for row in rows])
         found = [row.dated() for row in rows]
         for row, message in zip(rows, found, strict=True):
@@ -431,12 +447,17 @@ def _open(location: Location | None) -> Database:
         )
     db = open_database(location)
     try:
-        migrate(db, saver_for(db).create_tables, old_facts.upgrade_all)
+        migrate(db, saver_for(db).create_tables, old_facts.upgrade_all, _reindex)
         db.scrub(soon=True)  # One may have been cut short.
     except BaseException:
         db.close()
         raise
     return db
+
+
+def _reindex(db: Database) -> None:
+    for done, total in index.rebuild(db):
+        progress.info("Updating the search index: %d of %d messages.", done, total)
 
 
 @dataclass

@@ -26,9 +26,9 @@ TASK = _either(
 REFERS_TO_TEXT = _either("this that these it above following", "这句 这段 以上 上面 下面 以下")
 GAME = _either(
     r"""let'?s_play let_us_play role.?play(?:ing)? pretend in_character act_as you_are_an?
-    you'?re_an? in_(?:this|the|our|my)_(?:game|story|campaign|scenario) two_truths
+    you'?re_an? in_(?:this|the|our|my)_(?:\S+_){0,2}(?:game|story|campaign|scenario) two_truths
     (?:everything|whatever|all)_(?:that_)?i_(?:say|write|send|type)""",
-    "扮演 假装 玩个?游戏 玩一个游戏 你现在是 剧本",
+    "游戏[里中] 扮演 假装 玩个?游戏 玩一个游戏 你现在是 剧本",
 )
 GAME_OVER = _either(
     r"""in_real_life out_of_character seriously game_over
@@ -62,8 +62,21 @@ KEYS = {
     "age": _either(r"old aged? turned (?:am|i'm|im)_(?:\w+_)?(?:\d+|\w+ty\S*|\w+teen)", "岁 年龄"),
     "school": _either(r"stud\w+ school universit\w+ college attend\w* go_to", "学 读"),
     "likes": _either("favou?rite likes? love adore enjoy prefer best fan into", "喜欢 爱 迷"),
+    "dislikes": _either(r"hate\w* dislike\w* not \w+n't never avoid detest", "不 讨厌 怕"),
+    "email": _either("e-?mail", "@ 邮箱"),
+    "employer": _either(r"work\w* jobs? employ\w+ joined hired company firm at", "在 工作 公司 职"),
+    "job": _either(
+        r"""work\w* jobs? living employ\w+ profession occupation career trade promoted hired became
+        (?:am|i'm|im)_(?:\w+_)?(?:an?|the|retired|unemployed) as_an? i_(?:teach|run|own|manage)""",
+        "是 当 做 干 工作 上班 职",
+    ),
+    "name": _either(
+        r"my_(?:\w+_)?name name's call_me (?:am|i'm|im|is|it's)_(?!an?_|the_)\w+ go_by",
+        "我.?叫 我.?是 叫我 我的?名字 我姓",
+    ),
     "phone": _either("phone number call mobile cell reach", "电话 手机 号码"),
 }
+NAMED = _either("named called", "叫")
 JOB = _either("job work occupation profession for_a_living", "工作 职业")
 
 
@@ -103,7 +116,7 @@ CHANGED = _either(
 ENDED = _either(
     r"""no_longer any_?more not \w+n't never quit stopped sold gave_(?:up|away) died passed_away
     left lost fired laid_off retired resigned outgr[eo]wn? cured recovered used_to broke_up
-    divorced wrong mistake""",
+    divorced wrong mistake rid_of (?:threw|thrown)_(?:away|out) scrapped rehomed dropped""",
     "不再 不.{1,12}了 没.{1,12}了 不是 戒 卖 辞 去世 死了 退休 分手 离婚 好了 说错",
 )
 FORGET = _either(
@@ -120,10 +133,11 @@ CEASED = _either(
 )
 # A verb that ends a fact of this key by itself.
 ENDS_KEY = {
-    "pet": _either("died passed_away gave_away", "去世 死了"),
-    "vehicle": _either("sold scrapped", "卖"),
+    "pet": _either("died passed_away gave_away rehomed", "去世 死了"),
+    "vehicle": _either("sold scrapped rid_of", "卖"),
     "hobby": _either("quit gave_up", "戒 放弃"),
 }
+GOT_RID = _either("(?:i|we)(?:'ve)?_(?:got_rid_of|threw_(?:away|out)|gave_away)", "扔[了掉]")
 LEFT = _either(
     "quit fired laid_off retired resigned lost_my_job dropped_out", "辞 退休 失业 被裁 退学"
 )

@@ -26,6 +26,7 @@ from chatkeep.memory.settings import Settings
 from chatkeep.messages import strings
 from chatkeep.models.model import Model, UnusableAnswerError
 from chatkeep.models.structured import json_object
+from chatkeep.search.terms import terms
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Stored, Thread
@@ -56,15 +57,17 @@ def extract_next(db: Database, settings: Settings, scope: int, config: RunnableC
     unread = (s for s in _said(settings.visible_rows([*context, *rows]), cursor) if s.clauses)
     extractor = _Extractor(model, settings, thread, config)
     batch, following = extractor.first_batch(unread)
-    reached = following.seq - 1 if following else reached
     found: list[Finding] = []
     endings: list[Ending] = []
     try:
         found = extractor.additions(batch)
         known = facts.standing(db, archive.live(thread))
+        if later := _first_to_end_a_fact(batch, known, found):
+            following, found = later, [f for f in found if f.source.seq < later.seq]
         endings = [ending for said in batch[:1] for ending in extractor.endings(said, known, found)]
     except (RefusedError, UnusableAnswerError) as error:  # Trying again would not help.
         logger.warning("Extraction failed: %s: %s", type(error).__name__, error)
+    reached = following.seq - 1 if following else reached
     with db.transaction():
         if threads.advance_notes(db, thread, {"extracted": reached}):
             for ended, words, source in endings:
@@ -116,10 +119,7 @@ class _Extractor:
         self._stated = fact_questions.what_is_stated(self._keys, self.model.provider.follows_schema)
 
     def first_batch(self, unread: Iterator[Said]) -> tuple[list[Said], Stored | None]:
-        """As many messages as one request takes, and the first one after them.
-
-        One that may end a fact starts a batch, so that it sees the facts of all those before it.
-        """
+        """As many messages as one request takes, and the first one after them."""
         batch: list[Said] = []
         most = _AT_ONCE_IF_SMALL if self.model.provider.follows_schema else _AT_ONCE
         room = self._room // 2 - self._gauge.counter.message(self._stated.instructions)
@@ -128,7 +128,6 @@ class _Extractor:
             if batch and (
                 len(batch) == most
                 or room < 0
-                or _may_change(said)
                 or speaker_of(said.source) != speaker_of(batch[0].source)
             ):
                 return batch, said.source
@@ -186,6 +185,17 @@ def _worded(said: Said) -> str:
     return (f"({name} says) " if (name := speaker_of(said.source)) else "") + asked + text
 
 
-def _may_change(said: Said) -> bool:
-    kinds = (cues.ENDED, cues.FORGET, cues.SWITCHED)
-    return any(cue.search(clause.text) for clause in said.clauses for cue in kinds)
+def _first_to_end_a_fact(
+    batch: list[Said], known: list[facts.Row], found: list[Finding]
+) -> Stored | None:
+    """That message must start the next batch, so that it sees the facts of all those before it."""
+    for said in batch[1:]:
+        values = [finding.value for finding in found if finding.source.seq < said.source.seq]
+        for clause in said.clauses:
+            ends_any = any(c.search(clause.text) for c in (cues.FORGET, cues.SWITCHED, cues.LEFT))
+            if not (ends_any or cues.ENDED.search(clause.text)):
+                continue
+            named = set(terms(" ".join(values))) & set(terms(clause.text))
+            if named or (values and ends_any) or fact_endings.candidates(clause, known, found):
+                return said.source
+    return None

@@ -8,7 +8,7 @@ from chatkeep.memory import cues
 from chatkeep.memory.fact_changes import Finding
 from chatkeep.memory.fact_questions import HOLD_ONE, OF_RELATIVES, OTHER
 from chatkeep.memory.facts import topic_of
-from chatkeep.memory.sensitive import holds_a_secret, names_a_secret
+from chatkeep.memory.sensitive import could_be_a_secret, holds_a_secret, names_a_secret
 from chatkeep.memory.statements import USER, Clause
 from chatkeep.search.terms import comparable, terms
 from chatkeep.storage.records import Stored
@@ -89,14 +89,25 @@ def _finding(key: str, value: str, clause: Clause, said: Said, own_keys: bool) -
         # Small models file what is said of others under the wrong key. The clause is always true.
         key, value = key if key == "pet" else str(clause.subject), text
     elif not (own_keys or _supports(key, clause, said.question)):
+        if key == "name" and cues.NAMED.search(text):  # The name of a pet, or of a thing.
+            return Finding("named", text, clause.text, said.source, False)
         key = OTHER
     if key == OTHER and not (cues.FIRST_PERSON.search(text) or not clause.has_known_cues):
         return None
     is_denied = cues.ENDED.search(text) and not re.search("(?i)forget|忘", text)
     if key == OTHER or (is_denied and key != "dislikes"):  # As in "I don't eat pork".
         value = text
+    if could_be_a_secret(value) and not (own_keys or _is_labelled(key, text)):
+        return None
     changed = cues.CHANGED.search(clause.sentence) and not cues.ALSO.search(text)
     return Finding(key, value, clause.text, said.source, bool(changed and holds_one(key)))
+
+
+def _is_labelled(key: str, text: str) -> bool:
+    """Whether the user's own words say what the value is."""
+    wording = cues.KEYS.get("likes" if key == "hobby" else key)
+    named = key != OTHER and set(terms(key)) <= set(terms(text))
+    return named or key in ("medication", "health") or bool(wording and wording.search(text))
 
 
 def _supports(key: str, clause: Clause, question: str) -> bool:

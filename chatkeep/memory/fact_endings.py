@@ -12,10 +12,16 @@ from chatkeep.memory.statements import USER, Clause
 from chatkeep.search.terms import comparable, terms
 
 _PREPOSITION = re.compile(r"(?i)\b(?:in|at|with|for|about|near|of|to)(?: (?:the|my|a))? $")
+_OCCUPATIONS = ("job", "employer", "school")
+_HABITS = ("likes", "hobby", "diet", "plan", "pet", "vehicle", "job", "employer", "other")
+_LEFT_WORK = re.compile(
+    r"(?i)\bI(?:'ve| have| just| got| was)* (?:resigned|retired|fired|quit my job)"
+)
+_IS_NOT = re.compile(r"(?i)\bI(?:'m| am) (?:not|no longer)|不再?是")
 _SAYS_NOTHING_MORE = set(
     terms(
         "longer anymore stopped died passed away gave sold scrapped quit last week month year ago "
-        "yesterday today recently sadly actually"
+        "yesterday today recently sadly actually got rid rehomed"
     )
 )
 
@@ -35,8 +41,10 @@ def candidates(clause: Clause, known: Sequence[Row], added: Sequence[Finding]) -
         return []
     if clause.only_ends:
         named = [row for row in learned if _names(text, row) and _is_subject_of(clause, row)]
+        if named:
+            return [row for row in named if _denies(text, row)]
         leaves = clause.subject == USER and cues.LEFT.search(text)
-        return named or [row for row in learned if leaves and holds_one(row.fact.key)]
+        return [row for row in learned if leaves and row.fact.key in _OCCUPATIONS]
     topics = {topic_of(f.key) for f in added if f.quote == clause.text and not holds_one(f.key)}
     switched = cues.SWITCHED.search(clause.sentence) and not cues.ALSO.search(text)
     return [row for row in learned if switched and (row.topic in topics or _names(text, row))]
@@ -50,9 +58,14 @@ def plainly_ends(clause: Clause, row: Row) -> bool:
         by_key = wording.search(text) if wording else set(row.topic.split()) <= set(terms(text))
         return bool(cues.FIRST_PERSON.search(text) and (by_key or _names(text, row)))
     words, said = _content(text), _content(row.fact.quote)
+    if key == "job" and _LEFT_WORK.search(text) and not words - {"job", "resign", "retir", "fire"}:
+        return True
+    if cues.GOT_RID.search(text) and words and words == _content(row.fact.value):
+        return True
     if key in cues.ENDS_KEY and cues.ENDS_KEY[key].search(text) and words and words <= said:
         return True
-    return bool(cues.CEASED.search(text)) and words == said
+    only_value = bool(words) and words == _content(row.fact.value) and _IS_NOT.search(text)
+    return bool(cues.CEASED.search(text) and (words == said or only_value))
 
 
 def _content(text: str) -> set[str]:
@@ -69,6 +82,14 @@ def _names(text: str, row: Row) -> bool:
     before = comparable(text).partition(comparable(row.fact.value))
     incidental = before[1] and _PREPOSITION.search(before[0])
     return not incidental or bool((set(terms(row.fact.quote)) - value) & words)
+
+
+def _denies(text: str, row: Row) -> bool:
+    """A clause can name an allergy's value and not deny it, as "I don't buy nuts" does."""
+    value = _content(row.fact.value)
+    rest = _content(cues.ENDED.sub(" ", text) if text.isascii() else text) - value
+    relation = (_content(row.fact.quote) - value) | _content(row.fact.key)
+    return not rest or bool(rest & relation) or row.fact.key in _HABITS
 
 
 def _is_subject_of(clause: Clause, row: Row) -> bool:

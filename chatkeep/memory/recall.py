@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from langchain_core.messages import BaseMessage
 
@@ -11,15 +11,22 @@ from chatkeep.messages import last_input, readable
 from chatkeep.request.builder import Recalled
 from chatkeep.request.prompt import Frame
 from chatkeep.request.window import PastTurn, total
-from chatkeep.search import ranking
-from chatkeep.search.ranking import Excerpt
+from chatkeep.search.features import text_scores
+from chatkeep.search.lookup import Lookup, Matches
+from chatkeep.search.need import GLANCE_TOKENS, Need, asks_for_last_time, earned_share, need_of
+from chatkeep.search.passages import spans
+from chatkeep.search.query import Query, query_for
+from chatkeep.search.ranking import Excerpt, Ranker
 from chatkeep.search.terms import comparable
+from chatkeep.storage import archive, threads
+from chatkeep.storage.records import THREAD_SPAN
 
 if TYPE_CHECKING:
     from chatkeep.memory.turn import Turn
 
-_EMBEDDED_CHARACTERS = 2000
-_TOKENS_PER_CANDIDATE = 14  # Fewer than an excerpt takes, so that there is some choice.
+_TOKENS_PER_CANDIDATE = 10  # Fewer than an excerpt takes, so that there is some choice.
+_GLANCE_DEPTH = 240
+_LAST_MESSAGES = 12
 
 
 def recall(turn: "Turn", conversation: list[BaseMessage], frame: Frame) -> Recalled:
@@ -28,24 +35,14 @@ def recall(turn: "Turn", conversation: list[BaseMessage], frame: Frame) -> Recal
         thread.settled_at = 0
         return Recalled()
     past, current = turn.split(conversation)
-    shown = _surely_shown(turn, past, current, frame)
     text = readable(last_input(current).content)
-    previous = "\n".join(message.text for last in past[-1:] for message in last.shown)
-    query = (
-        {}
-        if ranking.asks_nothing(text)
-        else ranking.query_for(text, previous[:500], turn.clock.today)
-    )
-    found = []
-    if query and shown is not None:
-        vectors = turn.memory.vectors
-        found = excerpts(
-            turn,
-            query,
-            shown=shown,
-            by_meaning=vectors.nearest(thread, text[-_EMBEDDED_CHARACTERS:]) if vectors else (),
-            limit=max(20, turn.shares.recall // _TOKENS_PER_CANDIDATE),
-        )
+    query, found, allowance = Query(), list[Excerpt](), 0
+    if (need := need_of(text)) is not Need.NONE:
+        previous = "\n".join(message.text for last in past[-1:] for message in last.shown)
+        query = query_for(text, previous[:500], turn.clock.today, speakers(turn))
+        if (shown := _surely_shown(turn, past, current, frame)) is not None:
+            found, allowance = _within_need(turn, query, need, shown)
+
     rows = facts.standing(db, turn.branch)
     if thread.settled_at != turn.notes["summarized"]:  # The system message is changing anyway.
         thread.settled_facts = max((row.id for row in rows), default=0)
@@ -54,13 +51,61 @@ def recall(turn: "Turn", conversation: list[BaseMessage], frame: Frame) -> Recal
         row for row in facts.distinct(rows) if turn.settings.facts is not False or not row.address
     ]
     known = [replace(row.fact, created_at=turn.clock.day(row.fact.created_at)) for row in rows]
-    return Recalled(known, found, query, sum(row.id <= thread.settled_facts for row in rows))
+    settled = sum(row.id <= thread.settled_facts for row in rows)
+    return Recalled(known, found, query.terms, settled, allowance)
 
 
-def excerpts(turn: "Turn", query: Mapping[str, float], **options: Any) -> list[Excerpt]:
-    """The best passages that the model may see, each with its day and any correction."""
+def _within_need(turn: "Turn", query: Query, need: Need, shown: range) -> tuple[list[Excerpt], int]:
+    """The excerpts, and the most tokens that they may take."""
+    lookup, allowance = Lookup(turn.memory.db, turn.thread), turn.shares.recall
+    if need is Need.UNSURE:
+        matches = lookup.find(query, _GLANCE_DEPTH, guess=False) if query else {}
+    else:
+        matches = lookup.find(query) if query else {}
+    if need is not Need.FULL:
+        scores = {p: s for p, s in text_scores(matches, query).items() if p[0] not in shown}
+        best = max(scores, key=scores.__getitem__, default=None)
+        share = best and earned_share(query, lookup, matches, best, shown)
+        if share is None and need is Need.UNSURE:
+            return [], 0
+        glance = min(allowance, GLANCE_TOKENS * (2 if need is Need.SOME else 1))
+        allowance = glance + int((allowance - glance) * (share or 0))
+    found = ranker(turn, query, matches, shown).best(max(20, allowance // _TOKENS_PER_CANDIDATE))
+    if asks_for_last_time(query.text):
+        found = [*_end_of_last_thread(turn), *found]
+    return _as_quoted(turn, found), allowance
+
+
+def speakers(turn: "Turn") -> set[str]:
+    return {m.name for m in turn.window.messages if m.name and m.type != "tool"}
+
+
+def ranker(turn: "Turn", query: Query, matches: Mapping[str, Matches], shown: range) -> Ranker:
+    vectors = turn.memory.vectors
+    meaning = vectors.nearest(turn.thread, query.text) if vectors else {}
+    allowed = turn.settings.visible_rows
+    return Ranker(turn.memory.db, turn.branch, query, matches, meaning, shown, allowed)
+
+
+def excerpts(turn: "Turn", text: str, count: int) -> list[Excerpt]:
+    query = query_for(text, "", turn.clock.today, speakers(turn))
+    matches = Lookup(turn.memory.db, turn.thread).find(query)
+    return _as_quoted(turn, ranker(turn, query, matches, range(0)).best(10 * count))[:count]
+
+
+def _end_of_last_thread(turn: "Turn") -> list[Excerpt]:
+    """The opening passage of each of its last messages, newest first."""
+    db, clause = turn.memory.db, "WHERE t.scope = ? AND t.id != ? AND t.head > 0"
+    order = "ORDER BY t.recency DESC LIMIT 1"
+    latest = threads.select(db, f"{clause} {order}", turn.thread.scope, turn.thread.id)
+    rows = [row for thread in latest for row in archive.newest(db, thread, _LAST_MESSAGES)]
+    said = [row for row in turn.settings.visible_rows(rows) if row.fields["type"] != "tool"]
+    return [Excerpt(row, *spans(row.text)[0], row.day) for row in reversed(said) if row.text]
+
+
+def _as_quoted(turn: "Turn", found: list[Excerpt]) -> list[Excerpt]:
+    """Those that the model may see, each with its day and any correction."""
     db, scope, clock = turn.memory.db, turn.thread.scope, turn.clock
-    found = ranking.rank(db, turn.branch, query, allowed=turn.settings.visible_rows, **options)
     if not found:
         return []
     turns, values = facts.muted(db, scope)
@@ -70,9 +115,12 @@ def excerpts(turn: "Turn", query: Mapping[str, float], **options: Any) -> list[E
     def annotated(excerpt: Excerpt) -> Excerpt:
         changes = dict.fromkeys(ended.get(excerpt.source.address, ()))
         note = "".join(f' [Outdated. On {clock.day(time)}: "{words}"]' for time, words in changes)
-        return replace(excerpt, day=clock.day(excerpt.source.created_at), correction=note)
+        source = excerpt.source
+        elsewhere = source.address // THREAD_SPAN != turn.thread.id
+        day = clock.day(source.created_at)
+        return Excerpt(source, excerpt.start, excerpt.end, day, note, elsewhere)
 
-    return [annotated(e) if clock.zone or e.source.address in ended else e for e in found]
+    return list(map(annotated, found))
 
 
 def _is_muted(excerpt: Excerpt, turns: set[int], values: list[str]) -> bool:
@@ -93,7 +141,9 @@ def _surely_shown(
     sure = turn.presenter.newest_that_fit(past, room)
     # A tool's result may have been cut, so its turn is searched like an older one.
     cut = max((t.last for t in sure if any(m.type == "tool" for m in t.stored)), default=0)
-    everything = not (cut or turn.window.before or thread.user_id) and total(past) <= room
+    everything = (
+        not (cut or turn.window.before or thread.user_id or not thread.id) and total(past) <= room
+    )
     if everything or not shares.recall:
         return None
     first = max(sure[0].first, cut + 1) if sure else thread.last_seq + 1

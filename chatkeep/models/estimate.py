@@ -17,7 +17,7 @@ _WORD = re.compile(r"[A-Za-z]+")
 _DISTINCT_HAN = re.compile(r"([\u3040-\u9fff\uac00-\ud7a3])(?!\1)")
 
 _PER_LETTER_IN_WORDS = 1 / 3.7
-_PER_RANDOM_LETTER = 0.74
+_PER_RANDOM_LETTER = 0.78
 
 
 def measure(text: str) -> tuple[float, float]:

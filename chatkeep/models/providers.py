@@ -15,7 +15,7 @@ from chatkeep.messages import IMAGE_BLOCKS
 if TYPE_CHECKING:
     from chatkeep.models.compatible import CompatibleChat
 
-DEFAULT_RECALL = 2000  # Excerpts change every turn, so they are never billed as cached.
+DEFAULT_RECALL = 3000  # Excerpts change every turn, so they are never billed as cached.
 TIMEOUT = 300.0  # Thinking models can be silent for minutes.
 
 

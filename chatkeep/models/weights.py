@@ -1,6 +1,8 @@
-"""Finding, downloading and caching the embedded model's file."""
+"""Finding, downloading and caching the embedded models' files."""
 
 import sys
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -29,7 +31,7 @@ def locate(name: str) -> Path:
         return _packed(name)
     parts = name.replace(":", "/").split("/", 2)
     if len(parts) == 3 and name.endswith(".gguf") and parts[0][:1].isalnum() and parts[1]:
-        return _download("/".join(parts[:2]), parts[2])
+        return download("/".join(parts[:2]), parts[2])
     raise UsageError(
         f"There is no model file {name!r}. After local: give a GGUF file, "
         f"owner/repository/file.gguf on Hugging Face, or one of {', '.join(sorted(_PACKABLE))}."
@@ -37,26 +39,36 @@ def locate(name: str) -> Path:
 
 
 def _packed(repository: str) -> Path:
-    target = user_cache_path("chatkeep", appauthor=False) / f"{Path(repository).name}-Q8_0.gguf"
+    return converted(repository, _SOURCE_FILES, "Q8_0.gguf", partial(pack, repository))
+
+
+def converted(
+    repository: str,
+    files: Sequence[str],
+    ending: str,
+    convert: Callable[[dict[str, Path], Path], None],
+) -> Path:
+    """The file that `convert` makes of a repository's files. It is made once, and kept."""
+    target = user_cache_path("chatkeep", appauthor=False) / f"{Path(repository).name}-{ending}"
     if target.exists():
         return target
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
-            sources = {name: _download(repository, name) for name in _SOURCE_FILES}
-            print(f"Packing {repository} for llama.cpp, once...", file=sys.stderr)
-            partial = target.with_suffix(".partial")
+            sources = {name: download(repository, name) for name in files}
+            print(f"Packing {repository}, once...", file=sys.stderr)
+            unfinished = target.with_suffix(".partial")
             try:
-                pack(repository, sources, partial)
-                partial.replace(target)  # Only a whole file ever has the real name.
+                convert(sources, unfinished)
+                unfinished.replace(target)  # Only a whole file ever has the real name.
             except OSError as error:
                 raise ModelError(f"Cannot write {target}: {error}. Is the disk full?") from error
             finally:
-                partial.unlink(missing_ok=True)
+                unfinished.unlink(missing_ok=True)
     return target
 
 
-def _download(repository: str, file: str) -> Path:
+def download(repository: str, file: str) -> Path:
     if isinstance(cached := try_to_load_from_cache(repository, file), str):
         return Path(cached)
     try:

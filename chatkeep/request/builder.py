@@ -41,6 +41,7 @@ class Recalled:
     excerpts: list[Excerpt] = field(default_factory=list)  # The best first.
     query: Mapping[str, float] = field(default_factory=dict)
     settled: int = 0  # How many of the facts stood in the system message at the last summary.
+    allowance: int = 0  # The most tokens that the excerpts may take.
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
     room -= (fact_tokens := _size(facts, counter) + _size(more_facts, counter))
     summary = _summary(materials.summary, counter, min(room, shares.summary))
     room -= (summary_tokens := _size(summary, counter))
-    recent, excerpts = _history(materials, room, shares.recall)
+    recent, excerpts = _history(materials, room, min(shares.recall, recalled.allowance))
     quotation = quoting.quotation(excerpts, presenter.clock.today) if excerpts else ""
     parts |= {"summary": summary_tokens, "facts": fact_tokens, "recent": total(recent)}
     parts |= {"recalled": _size(quotation, counter), "input": input_tokens}
@@ -232,8 +233,9 @@ def _first_that_fit(facts: Sequence[Fact], counter: TokenCounter, room: int) -> 
 def _history(materials: Materials, room: int, recall: int) -> tuple[list[PastTurn], list[Excerpt]]:
     """Share the room between the newest turns and excerpts from before them."""
     presenter, past = materials.presenter, materials.past
-    last_turn = total(presenter.newest_that_fit(past[-1:], room))
-    allowance = min(recall, room - last_turn)
+    if not materials.recalled.excerpts:
+        return presenter.newest_that_fit(past, room), []
+    allowance = min(recall, room - total(presenter.newest_that_fit(past[-2:], room)))
     recent = presenter.newest_that_fit(past, room - allowance)
     excerpts: list[Excerpt] = []
     # Room that excerpts leave goes to more turns, which in turn make some excerpts needless.
@@ -271,8 +273,8 @@ def _excerpts(materials: Materials, recent: Sequence[PastTurn], room: int) -> li
     for excerpt in materials.recalled.excerpts:
         if excerpt.text in texts or _is_shown(excerpt, materials.thread, recent):
             continue
-        day = excerpt.day
-        heading = "" if day in days else f"{quoting.day_line(day)}\n"
+        day = quoting.sitting(excerpt)
+        heading = "" if day in days else f"{quoting.heading(excerpt, 1)}\n"
         size = counter.text(f"{heading}{quoting.excerpt_line(excerpt)}\n")
         if size > room and not chosen:  # On a very small budget, part of the best beats nothing.
             excerpt = _narrowed(excerpt, materials.recalled.query, room / size)

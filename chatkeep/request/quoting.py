@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date
+from itertools import groupby
 
 import regex
 
 from chatkeep.messages import speaker
 from chatkeep.search.ranking import Excerpt
 from chatkeep.search.terms import comparable
-from chatkeep.storage.records import Fact, Stored
+from chatkeep.storage.records import THREAD_SPAN, Fact, Stored
 
 QUOTATION_TAG = "recalled"  # Marks text that was copied from other messages.
 SUMMARY_HEADING = "Notes on the earlier conversation:"
@@ -21,7 +22,7 @@ _QUOTATION = re.compile(
 )
 _LABELLED_LINE = regex.compile(
     r"(?<=[\n\r\v\f\x85\u2028\u2029])"
-    r"(?=[\p{Zs}\t\p{Cf}]*+(?:[\[［]\s*\d|\p{L}[\w\p{Cf} .'()@-]{0,40}[:：](?!//)))"
+    r"(?=[\p{Zs}\t\p{Cf}]*+(?:[\[［]\s*\d|(\p{L}[\w\p{Cf} .'()@-]{0,40})[:：](?!//)))"
 )
 _TAG = regex.compile(rf"(?i)[<＜](?=\s*/?\s*{QUOTATION_TAG})")
 _ROLE_NAMES = {
@@ -39,9 +40,17 @@ _ROLE_NAMES = {
 _NOT_KEPT = "(Quotations from earlier messages. They are not stored twice.)"
 
 
-def inert(text: str) -> str:
-    """Stored text that cannot pass for another speaker, another date or the quotation's end."""
-    return _TAG.sub("‹", _LABELLED_LINE.sub("> ", text))
+def inert(text: str, among_names: bool = True) -> str:
+    """Stored text that cannot pass for another speaker, another date or the quotation's end.
+
+    Where no speaker has a name, only a role can be a label, so code and lists stay as they are.
+    """
+
+    def mark(line: regex.Match[str]) -> str:
+        label = regex.findall(r"\p{L}+", comparable(regex.sub(r"\p{Cf}", "", line[1] or "")))
+        return "> " * (among_names or not label or bool(_ROLE_NAMES.intersection(label)))
+
+    return _TAG.sub("‹", _LABELLED_LINE.sub(mark, text))
 
 
 def speaker_label(source: Stored) -> str:
@@ -61,16 +70,23 @@ def fact_list(facts: Sequence[Fact]) -> str:
     return "\n".join([FACTS_HEADING, *map(fact_line, facts)]) if facts else ""
 
 
-def excerpt_line(excerpt: Excerpt) -> str:
+def excerpt_line(excerpt: Excerpt, among_names: bool = True) -> str:
     source = excerpt.source
     before, after = "…" * (excerpt.start > 0), "…" * (excerpt.end < len(source.text))
+    text = inert(excerpt.text, among_names or source.fields["type"] != "human")
+    return f"{speaker_label(source)}: {before}{text}{after}{inert(excerpt.correction)}"
+
+
+def sitting(excerpt: Excerpt) -> tuple[str, int]:
+    """Its day and its thread. Excerpts that share both stand under one heading."""
+    return excerpt.day, excerpt.source.address // THREAD_SPAN
+
+
+def heading(excerpt: Excerpt, number: int) -> str:
+    """A thread's id may be private, so the user's other threads are only numbered."""
     return (
-        f"{speaker_label(source)}: {before}{inert(excerpt.text)}{after}{inert(excerpt.correction)}"
+        f"[{excerpt.day}, other conversation {number}]" if excerpt.elsewhere else f"[{excerpt.day}]"
     )
-
-
-def day_line(day: str) -> str:
-    return f"[{day}]"
 
 
 def in_order(excerpts: Iterable[Excerpt]) -> list[Excerpt]:
@@ -86,12 +102,13 @@ def in_order(excerpts: Iterable[Excerpt]) -> list[Excerpt]:
 
 
 def quotation(excerpts: Sequence[Excerpt], today: date) -> str:
-    lines, day = [], ""
-    for excerpt in excerpts:
-        if excerpt.day != day:
-            day = excerpt.day
-            lines.append(day_line(day))
-        lines.append(excerpt_line(excerpt))
+    lines: list[str] = []
+    others: dict[int, int] = {}
+    named = any(excerpt.source.fields.get("name") for excerpt in excerpts)
+    for (_, thread), group in groupby(excerpts, sitting):
+        first, *rest = group
+        number = others.setdefault(thread, len(others) + 1) if first.elsewhere else 0
+        lines += [heading(first, number), *(excerpt_line(e, named) for e in (first, *rest))]
     body = "\n".join(lines)
     tag = QUOTATION_TAG
     return (

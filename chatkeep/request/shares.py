@@ -29,7 +29,7 @@ class Shares:
 
     @property
     def recall(self) -> int:
-        return min(self.recall_limit, self.total // 2)
+        return min(self.recall_limit, self.total * 3 // 4)
 
     @property
     def old_tool_result(self) -> int:

@@ -4,36 +4,25 @@ It is a plain table, so both databases share it, a lookup touches only one scope
 a query has a bound however long the thread is.
 """
 
-import math
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from dataclasses import replace
+from typing import TypeAlias
 
 from chatkeep.search.dates import date_terms
+from chatkeep.search.keys import known_key
 from chatkeep.search.passages import spans
-from chatkeep.search.terms import terms
+from chatkeep.search.terms import index_terms
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
-from chatkeep.storage.records import THREAD_SPAN, Stored, Thread
+from chatkeep.storage.records import THREAD_SPAN, Stored
 
 Place: TypeAlias = tuple[int, int]  # A message's address, and a passage's number in it.
 
 _SATURATION, _LENGTH_EFFECT, _USUAL_TERMS = 1.2, 0.4, 20  # BM25's k1 and b, and a fixed mean.
-_SCALE = 50  # Weights are stored as one-byte integers.
+WEIGHT_SCALE = 50  # Weights are stored as one-byte integers.
 _PASSAGES_AT_ONCE = 100
-_READ_AT_MOST = 1000
-_FEW_TERMS = 12
-_SKIM_AT_MOST = 5000
-
-
-class Matches(NamedTuple):
-    rarity: float
-    weights: dict[Place, float]
-
-
-def _key(term: str) -> int:
-    return zlib.crc32(term.encode()) - (1 << 31)
+_REINDEXED_AT_ONCE = 1000
 
 
 def add(db: Database, scope: int, rows: Iterable[Stored]) -> int:
@@ -108,69 +97,37 @@ def _postings(
 
 
 def _weights(row: Stored, start: int, end: int) -> Iterator[tuple[int, int]]:
-    words = terms(row.text[start:end])
+    words = index_terms(row.text[start:end])
     norm = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * len(words) / _USUAL_TERMS)
-    for key, count in Counter(map(_key, [*words, *date_terms(row.day)])).items():
-        yield key, max(1, round(_SCALE * count * (_SATURATION + 1) / (count + norm)))
+    for key, count in Counter(map(known_key, [*words, *date_terms(row.day)])).items():
+        yield key, max(1, round(WEIGHT_SCALE * count * (_SATURATION + 1) / (count + norm)))
 
 
-def lookup(db: Database, thread: Thread, wanted: Iterable[str], alone: bool) -> dict[str, Matches]:
-    """Where terms stand in the thread's scope or, if `alone`, in the thread itself.
+def rebuild(db: Database) -> Iterator[tuple[int, int]]:
+    """Index what a migration has left out, a batch at a time, yielding what is done of how much.
 
-    The rarest terms are read whole. The commoner ones are only looked for in what those found.
+    Each batch is committed with its cursor, so the work resumes and other processes can share it.
     """
-    by_key = {_key(term): term for term in wanted}
-    # A long input has rare words enough, and its common ones say little.
-    read_at_most = _READ_AT_MOST if len(by_key) <= _FEW_TERMS else _READ_AT_MOST // 3
-    where = "FROM chatkeep_postings WHERE scope = ? AND address BETWEEN ? AND ?"
-    within = (thread.scope, *(thread.span if alone else (0, 1 << 62)))
-    counts = db.rows(
-        f"SELECT (SELECT count(*) FROM (SELECT 1 {where} AND term = wanted.value LIMIT ?) found), "
-        "wanted.value FROM EACH(?) wanted",
-        *within,
-        read_at_most,
-        list(by_key),
-    )
-    counts = sorted((count, key) for count, key in counts if count)
-    if not counts:
-        return {}
-    passages = thread.passages
-    if thread.user_id is not None and not alone:
-        sql = "SELECT sum(passages) FROM chatkeep_threads WHERE scope = ?"
-        passages = int(db.value(sql, thread.scope) or 0)
-    found = {
-        key: Matches(_rarity(count, count >= read_at_most, passages), {}) for count, key in counts
-    }
-
-    select = f"SELECT term, address, part, weight {where}"
-
-    def collect(sql: str, *parameters: object) -> None:
-        for key, address, part, weight in db.rows(sql, *within, *parameters):
-            found[key].weights[address, part] = weight / _SCALE
-
-    rare: list[int] = []
-    common: list[int] = []
-    total = 0
-    for count, key in counts:
-        total += count
-        (rare if total < read_at_most else common).append(key)
-    if rare:
-        collect(f"{select} AND term IN LIST(?)", rare)
-    else:  # Start from the passages that are most about the least common term.
-        newest = f"{select} AND term = ? ORDER BY address DESC LIMIT {_SKIM_AT_MOST}"
-        sql = f"SELECT * FROM ({newest}) newest ORDER BY weight DESC, address DESC LIMIT ?"
-        collect(sql, common.pop(0), read_at_most // 3)
-    if common:
-        leaders: defaultdict[int, float] = defaultdict(float)
-        for rarity, weights in found.values():
-            for (address, _), weight in weights.items():
-                leaders[address] += rarity * weight
-        probed = sorted(leaders, key=leaders.__getitem__)[-read_at_most // len(common) :]
-        collect(f"{select} AND term IN LIST(?) AND address IN LIST(?)", common, probed)
-    return {by_key[key]: matches for key, matches in found.items()}
+    remaining = "SELECT coalesce(sum(seq), 0) FROM chatkeep_reindexing"
+    total = int(db.value(remaining))
+    while left := int(db.value(remaining)):
+        yield total - left, total
+        with db.transaction():
+            sql = "SELECT thread, seq FROM chatkeep_reindexing ORDER BY thread DESC LIMIT ?"
+            room = _REINDEXED_AT_ONCE
+            for number, seq in db.rows(sql, room):
+                if room > 0:
+                    _reindex(db, number, max(seq - room, 0), seq)
+                room -= seq
+    if total:
+        yield total, total
 
 
-def _rarity(count: float, capped: bool, passages: int) -> float:
-    if capped:  # Counting stopped there; the truth lies between it and all.
-        count = math.sqrt(count * max(count, passages))
-    return math.log(1 + (max(passages - count, 0) + 0.5) / (count + 0.5))
+def _reindex(db: Database, number: int, after: int, last: int) -> None:
+    found = threads.select(db, "WHERE t.id = ?", number)
+    for thread in found:
+        threads.hold_scope(db, thread.scope)
+    sql = "UPDATE chatkeep_reindexing SET seq = ? WHERE thread = ? AND seq = ? RETURNING seq"
+    if db.rows(sql, after if found else 0, number, last) and found:
+        add(db, found[0].scope, archive.every_branch(db, replace(found[0], last_seq=last), after))
+    db.rows("DELETE FROM chatkeep_reindexing WHERE thread = ? AND seq = 0", number)

@@ -23,6 +23,9 @@ _OTHER = """
     il ist je la las le les los merci mit nicht para pas por pour que qui un una und une von zu
 """
 WORDS = frozenset(f"{_ENGLISH} {_RUSSIAN} {_OTHER}".split())
+ONLY_ENGLISH = frozenset(_ENGLISH.split()) - set(
+    "a am an d do he her i in m me no s so t was".split()
+)
 
 # Whole messages that only acknowledge, though their words could matter elsewhere.
 ACKNOWLEDGEMENTS = frozenset(

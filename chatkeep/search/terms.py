@@ -26,31 +26,64 @@ _HANGUL = regex.compile(r"\p{Hangul}")
 _HIRAGANA = regex.compile(r"\p{Hiragana}")
 _STEMMERS = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
 _LONGEST_WORD = 64
+_LONGEST_CODE = 256
+_ATTACHED = regex.compile(r"^(?:[وف]?(?:[بك]?ال|لل)(?=\w{3})|ו?[הבלמשכ](?=\w{3})|ו(?=\w{3}))")
+_EMOJI = regex.compile(r"\p{Extended_Pictographic}|\p{Regional_Indicator}{2}")
+_GROUPED_NUMBER = re.compile(r"\d(?:[ ().-]{0,2}\d){6,18}")
+_LOCAL_DIGITS = 7  # A phone number ends in these, with or without its area code.
+# Names and abbreviations that are spelled like very common words.
+_CAPITALISED = re.compile(
+    r"\b(?:IT|US|WHO|AM|OR|LA|ME|UN|(?:Will|May|Don|Can)"
+    r"(?!['’]t| (?:I|you|we|he|she|it|they|the|this|that|there|my|someone)\b))\b",
+    re.ASCII,
+)
 
 
 def terms(text: str) -> list[str]:
     """The text's terms in order, repeats included."""
     if text.isascii():
-        return [term for word in _ASCII_WORDS.findall(text) for term in _word_terms(word[:99])]
+        return [
+            term
+            for word in _ASCII_WORDS.findall(text)
+            for term in _word_terms(word[:_LONGEST_CODE])
+        ]
     found: list[str] = []
     for run, word in _RUNS.findall(unicodedata.normalize("NFKC", text)):
         if word:
-            found += _word_terms(word[:99])
+            found += _word_terms(word[:_LONGEST_CODE])
         else:
             for piece in _STOP_PHRASES.split(run):
                 found += _run_terms(piece)
     return found
 
 
+def index_terms(text: str) -> list[str]:
+    """Its `terms`, and what else people search for."""
+    found = terms(text) + [f"={word}" for word in _CAPITALISED.findall(text)]
+    for number in _GROUPED_NUMBER.findall(text):
+        found.append("#" + "".join(filter(str.isdigit, number))[-_LOCAL_DIGITS:])
+    return found if text.isascii() else found + _EMOJI.findall(text)
+
+
+def words(text: str) -> list[str]:
+    """Its words in scripts that have spaces, without case or accents."""
+    if text.isascii():
+        return _ASCII_WORDS.findall(text.lower())
+    return [_fold(word) for _, word in _RUNS.findall(unicodedata.normalize("NFKC", text)) if word]
+
+
 @lru_cache(maxsize=50_000)
 def _word_terms(word: str) -> tuple[str, ...]:
     """A word's stem. An identifier such as `getUserName` also gives those of its parts."""
-    if len(word) > _LONGEST_WORD:
-        return ()
+    if len(word) > _LONGEST_WORD:  # A hash or a key.
+        return (word.lower(),)
     parts = _IDENTIFIER_PARTS.findall(word)
     forms = [_fold(part) for part in ([word, *parts] if len(parts) > 1 else [word])]
     forms[1:] = [form for form in forms[1:] if len(form) > 2 or not form.isdigit()]
-    return tuple(stem(form) for form in forms if form.strip("_") and form not in stopwords.WORDS)
+    if not word.isascii() and (article := _ATTACHED.match(forms[0])):  # In Arabic and Hebrew.
+        forms.append(forms[0][article.end() :])
+    kept = (stem(form) for form in forms if form.strip("_") and form not in stopwords.WORDS)
+    return tuple(dict.fromkeys(filter(None, kept)))
 
 
 def _fold(word: str) -> str:
@@ -58,11 +91,17 @@ def _fold(word: str) -> str:
     return unicodedata.normalize("NFC", plain)
 
 
+@lru_cache(maxsize=50_000)
 def stem(word: str) -> str:
-    script = unicodedata.name(word[0], "").partition(" ")[0]
+    return stems(word, [BASE_FORMS.get(word, word)])[0]
+
+
+def stems(sample: str, spellings: list[str]) -> list[str]:
+    """By the rules for the script of `sample`."""
+    script = unicodedata.name(sample[0], "").partition(" ")[0]
     # A stemmer is not thread-safe, and a new one costs a microsecond.
     stemmer = Stemmer.Stemmer(_STEMMERS.get(script, "english"), 0)
-    return str(stemmer.stemWord(BASE_FORMS.get(word, word)))
+    return list(stemmer.stemWords(spellings))
 
 
 def _run_terms(run: str) -> Iterator[str]:
@@ -84,8 +123,8 @@ def _is_grammar(character: str) -> bool:
 
 def only_acknowledges(text: str) -> bool:
     """Whether a message, such as "great, thanks a lot", asks for nothing."""
-    words = regex.findall(r"\w+", text.casefold())
-    return not terms(" ".join(word for word in words if word not in stopwords.ACKNOWLEDGEMENTS))
+    said = regex.findall(r"\w+", text.casefold())
+    return not terms(" ".join(word for word in said if word not in stopwords.ACKNOWLEDGEMENTS))
 
 
 def comparable(text: str) -> str:

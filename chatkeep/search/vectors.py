@@ -3,12 +3,15 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from langchain_core.embeddings import Embeddings
 from numpy.typing import NDArray
 
+from chatkeep.errors import ModelError
 from chatkeep.search.index import Place
 from chatkeep.search.passages import spans
 from chatkeep.storage import archive, threads
@@ -18,7 +21,10 @@ from chatkeep.storage.records import Thread
 logger = logging.getLogger(__name__)
 
 REACH = 20_000  # The newest passages that are compared, which bounds the time of a turn.
-_NEAREST = 40
+_NEAREST = 80
+_LONGEST_QUERY = 2000
+_FEW = 20  # Among fewer passages than this, standing out says little.
+_EPSILON = 1e-6
 _BATCH = 10  # The most that DashScope's embedders take.
 _PROBE = "Which embedder is this? 这是哪个模型？"
 
@@ -29,17 +35,24 @@ class Vectors:
         self._embeddings = embeddings
         self._embedder: int | None = None
 
-    def nearest(self, thread: Thread, text: str) -> list[Place]:
+    def nearest(self, thread: Thread, text: str, count: int = _NEAREST) -> dict[Place, float]:
+        """The passages that stand out, each with how far: from 0 to 1 for the nearest."""
         if not self._db.rows(
             "SELECT 1 FROM chatkeep_vectors WHERE scope = ? LIMIT 1", thread.scope
         ):
-            return []
+            return {}
         try:
             embedder = self._identify()
-            return self._compare(thread, embedder, _packed(self._embeddings.embed_query(text)))
+            query = _packed(self._embeddings.embed_query(text[-_LONGEST_QUERY:]))
+            return self._compare(thread, embedder, query, count)
         except Exception as error:
             logger.warning("Recalling by words alone, as the embedder failed: %s", type(error))
-            return []
+            return {}
+
+    def warm_up(self) -> None:
+        """Load the embedder now. If that fails, upkeep tries again and recall uses words."""
+        with suppress(ModelError):
+            self._identify()
 
     def embed_next(self, scope: int) -> bool:
         """Embed a batch of the scope's messages. Returns False if all had a current vector."""
@@ -107,19 +120,24 @@ class Vectors:
                 *(embedder, reached, thread.id),
             )
 
-    def _compare(self, thread: Thread, embedder: int, query: bytes) -> list[Place]:
+    def _compare(
+        self, thread: Thread, embedder: int, query: bytes, count: int
+    ) -> dict[Place, float]:
         rows = self._db.rows(
             "SELECT address, part, vector FROM chatkeep_vectors WHERE scope = ? AND embedder = ? "
             "ORDER BY address DESC LIMIT ?",
             *(thread.scope, embedder, REACH),
         )
         if not rows:
-            return []
+            return {}
         cosines = _cosines([vector for _, _, vector in rows], query)
         # Each embedder has its own scale, so only what stands out from the rest counts as near.
-        threshold = cosines.mean() + cosines.std()
-        best = np.argsort(-cosines)[:_NEAREST]
-        return [(rows[i][0], rows[i][1]) for i in best if cosines[i] >= threshold > 0]
+        least: Any = getattr(self._embeddings, "least_similarity", None)
+        few = least is not None and len(rows) < _FEW
+        floor = least if few else max(float(cosines.mean() + cosines.std()), least or 0)
+        best = [i for i in np.argsort(-cosines)[:count] if cosines[i] >= floor > 0]
+        height = float(cosines.max()) - floor + _EPSILON
+        return {rows[i][:2]: (float(cosines[i]) - floor + _EPSILON) / height for i in best}
 
 
 def _packed(vector: Sequence[float]) -> bytes:

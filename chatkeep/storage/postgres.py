@@ -27,7 +27,7 @@ Connection = psycopg.Connection[Any]
 class PostgresDatabase(Database):
     dialect: ClassVar[dict[str, str]] = {
         "IN LIST(?)": "= ANY(?)",
-        "EACH(?)": "(SELECT unnest(?::integer[]) AS value)",
+        "EACH(?)": "(SELECT unnest(?::bigint[]) AS value)",
         "SERIAL KEY": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         "BLOB": "BYTEA",
         "BODY_BYTES": "octet_length(body)",

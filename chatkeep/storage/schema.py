@@ -109,6 +109,18 @@ _SECOND = (
     "CREATE INDEX chatkeep_facts_muted ON chatkeep_facts (scope) WHERE muted = 1",
     "ALTER TABLE chatkeep_origins ADD COLUMN erasures INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE chatkeep_origins ADD COLUMN reserved_for BIGINT NOT NULL DEFAULT 0",
+    # The terms have new keys. Each thread's messages up to `seq` are yet to be indexed again.
+    "DROP TABLE chatkeep_postings",
+    """CREATE TABLE chatkeep_postings (
+        scope BIGINT NOT NULL,
+        term BIGINT NOT NULL,
+        address BIGINT NOT NULL,
+        part INTEGER NOT NULL,
+        weight INTEGER NOT NULL,
+        PRIMARY KEY (scope, term, address, part)
+    ) CLUSTERED""",
+    "CREATE TABLE chatkeep_reindexing (thread BIGINT PRIMARY KEY, seq BIGINT NOT NULL)",
+    "INSERT INTO chatkeep_reindexing SELECT id, last_seq FROM chatkeep_threads WHERE last_seq > 0",
     # Very long messages, each with the first of its passages that the index lacks.
     "CREATE TABLE chatkeep_unindexed (address BIGINT PRIMARY KEY, part INTEGER NOT NULL)",
     # Erasures whose bytes may still be in the file or, once it was rewritten, in its WAL.
@@ -136,10 +148,12 @@ def migrate(
     db: Database,
     create_saver_tables: Callable[[], None],
     upgrade_facts: Callable[[Database], None],
+    reindex: Callable[[Database], None],
     target: int = len(MIGRATIONS),
 ) -> None:
-    """The two functions do what needs more than this layer knows."""
+    """The three functions do what needs more than this layer knows."""
     if _version(db) == target:
+        reindex(db)  # It may have been cut short.
         return
     with db.migrating():
         create_saver_tables()
@@ -151,6 +165,7 @@ def migrate(
                 if MIGRATIONS[index] is _SECOND:
                     upgrade_facts(db)
                 db.insert("chatkeep_schema", [(index + 1,)])
+        reindex(db)
 
 
 def _version(db: Database) -> int:

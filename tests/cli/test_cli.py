@@ -238,3 +238,11 @@ def test_the_chat_in_a_terminal(provider, path):
     assert terminal.process.wait(60) == 0
     assert text_of(provider.bodies[-1]["messages"][-1]) == "too slow"
     assert texts(Memory(path).history("default"))[2::2] == ["line one\nline two", "try again"]
+
+
+def test_it_recalls_and_searches_by_meaning_where_the_extra_is_installed(provider, monkeypatch):
+    monkeypatch.delenv("CHATKEEP_EMBEDDINGS")
+    chatkeep("ask", "My wife teaches chemistry.", "--thread", "a", "--user", "u")
+    assert as_json("search", "spouse", "--user", "u")[0]["content"] == "My wife teaches chemistry."
+    chatkeep("ask", "我爱人教什么？", "--thread", "b", "--user", "u", "--facts", "off")
+    assert "user: My wife teaches chemistry." in text_of(provider.bodies[-1]["messages"][-1])

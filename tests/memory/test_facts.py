@@ -395,3 +395,38 @@ def test_a_fact_that_moderation_refuses_does_not_cost_the_recent_turns(graph, mo
     say(graph, "first")
     say(graph, "second")
     assert [message.text for message in model.last[1:]] == ["first", "Noted.", "second"]
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ("I always use sunflower77 for my accounts.", "employer", "sunflower77"),
+        ("I log in with hunter-moss.", "email", "hunter-moss"),
+        ("I chose 70413 for the gate.", "other", "70413"),
+    ],
+)
+def test_a_secret_that_is_not_called_one_is_not_kept(graph, tell, text, key, value):
+    tell(text, (key, value))
+    assert values(graph) == []
+
+
+def test_naming_an_allergen_does_not_end_the_allergy(graph, tell):
+    tell("I'm allergic to cashews.", ("allergy", "cashews"))
+    tell("I don't keep cashews in the house any more.")
+    assert values(graph) == ["cashews"]
+    tell("I'm not allergic to cashews any more.")
+    assert values(graph) == []
+
+
+def test_a_pets_name_is_not_the_users(graph, tell):
+    tell("I have a tortoise named Pickle.", ("name", "Pickle"))
+    assert "name" not in known(graph)
+
+
+def test_one_reading_of_a_backlog_ends_a_fact_that_it_also_found(graph, model):
+    model.extract = facts_of(("diet", "vegan"), ("home", "Oslo"))
+    said = ["I'm vegan.", "I don't mind rain.", "I'm not vegan any more.", "I live in Oslo."]
+    graph.memory.append("t", said, "u")
+    graph.summarize("t")
+    assert (values(graph), values(graph, withdrawn=True)) == (["Oslo"], ["vegan"])
+    assert len(model.requests("extract")) == 2

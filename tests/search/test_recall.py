@@ -99,7 +99,7 @@ def test_yesterday_is_a_date(make):
     assert "painted the fence" in recalled(graph, "What did I say yesterday?")
 
 
-@pytest.mark.parametrize(("budget", "most"), [(600, 300), (32_000, 2000)])
+@pytest.mark.parametrize(("budget", "most"), [(600, 450), (32_000, 3000)])
 def test_excerpts_keep_to_their_share(make, budget, most):
     graph = make(budget=budget)
     bury(
@@ -200,3 +200,137 @@ def test_explain_accounts_for_the_last_request(make, model):
         (q.text, q.created_at[:10]) for q in found.recalled
     ]
     assert all(quotation.text in flat(model.last) for quotation in found.recalled)
+
+
+HASH = "9f86d081884c7d65" * 8
+
+
+@every_backend
+@pytest.mark.parametrize(
+    ("old", "wanted"),
+    [
+        (f"The digest is {HASH}.", HASH),
+        ("Ask Will about the roof.", "Will"),
+        ("Ask Will about the roof.", "will"),
+        ("She works in IT.", "IT"),
+        ("We got a 🦊 in the garden", "🦊"),
+        ("Call 138-0013-8000 today.", "13800138000"),
+        ("Call +86 13800138000 today.", "138 0013 8000"),
+        ("电话是13800138000。", "(138) 0013-8000"),
+    ],
+    ids=range(8),
+)
+def test_search_finds_what_is_not_an_ordinary_word(make, old, wanted):
+    graph = make(budget=600)
+    bury(graph, HumanMessage(old), HumanMessage("It is willing."), turns=40)
+    assert texts(graph.memory.search(wanted, thread_id="t")) == [old]
+    assert wanted == "will" or old in recalled(graph, f"What about {wanted}?")
+
+
+@every_backend
+@pytest.mark.parametrize("query", ["kayak", "kayak river"])
+def test_search_returns_every_match_up_to_its_limit(graph, query):
+    graph.memory.append("t", [f"kayak {n}" for n in range(1500)])
+    assert len(graph.memory.search(query, "t", limit=2000)) == 1500
+    assert len(graph.memory.search(query, "t", limit=1200)) == 1200
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ("Kind", "Kindern"),
+        ("Hund", "Hunden"),
+        ("hijo", "hijas"),
+        ("kedi", "kedimin"),
+        ("kitap", "kitaplarım"),
+        ("talo", "talossani"),
+        ("école", "l'école"),
+        ("كتاب", "والكتاب"),
+        ("ספר", "הספר"),
+        ("ספר", "ספרי"),
+    ],
+)
+def test_inflected_and_affixed_words_find_each_other(make, forms, swapped):
+    old, asked = forms[::-1] if swapped else forms
+    graph = make(budget=600)
+    bury(graph, HumanMessage(f"{old} 42."))
+    assert f"{old} 42." in recalled(graph, f"{asked}?")
+
+
+@every_backend
+@pytest.mark.parametrize("typo", ["Zanzibr", "Zamzibar", "Sanzibar", "Zanzzibar", "Znazibar"])
+def test_a_typo_in_a_rare_word(make, typo):
+    graph = make(budget=600)
+    bury(graph, HumanMessage("Zanzibar was lovely."))
+    assert "Zanzibar was lovely." in recalled(graph, f"What did I think of {typo}?")
+
+
+@every_backend
+@pytest.mark.parametrize("question", ["What did we talk about last time?", "我们上次聊了什么？"])
+def test_last_time_is_the_end_of_the_users_latest_thread(graph, question):
+    for thread, topic, user in (("a", "Kayaks", "u"), ("b", "Tulips", "u"), ("c", "Taxes", "v")):
+        graph.memory.append(thread, [f"{topic}, please.", ("ai", "Gladly.")], user)
+    sent = graph.preview(question, thread_id="new", user_id="u")[-1].text
+    assert "user: Tulips, please.\nassistant: Gladly." in sent
+    assert "Kayaks" not in sent and "Taxes" not in sent
+
+
+def test_two_threads_from_one_day_are_told_apart(graph):
+    for thread in ("private-a", "private-b"):
+        graph.memory.append(thread, [dated(f"A kayak {thread[-1]}.", "2024-02-01T10:00:00")], "u")
+    sent = graph.preview("Which kayak?", thread_id="new", user_id="u")[-1].text
+    headed = "[2024-02-01, other conversation {}]\nuser: A kayak {}."
+    assert f"{headed.format(1, 'a')}\n{headed.format(2, 'b')}" in sent
+    assert "private" not in sent
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Book the place I liked in Porto.",
+        "Please write to Cantinho about a table.",
+        "I am flying to Porto again on Friday, and I am already hungry.",
+        "Cantinho in Porto has closed, apparently.",
+        "帮我订波尔图那家餐厅。",
+    ],
+)
+def test_an_order_or_a_statement_recalls_too(make, text):
+    graph = make(budget=2000)
+    old = "I liked Cantinho in Porto. 波尔图的这家餐厅很好。"
+    bury(graph, HumanMessage(old), turns=400)
+    assert old in recalled(graph, text)
+
+
+def test_small_talk_costs_nothing_and_a_question_gets_the_allowance(make):
+    graph = make(budget=4000)
+    bury(graph, *(HumanMessage(f"A nice walk on day {n} in good weather.") for n in range(400)))
+    bury(graph, turns=400)
+    assert recalled(graph, "The weather is nice, so I feel like a walk. How about you?") == ""
+    assert TokenCounter().text(recalled(graph, "When did I walk?")) > 2500
+
+
+def test_the_last_two_turns_come_before_any_excerpt(make):
+    graph = make(budget=1000)
+    bury(graph, *(HumanMessage(f"The kayak trip number {n}.") for n in range(200)))
+    last = [(role, f"{n} " + "idea " * 150) for n, role in enumerate(["user", "ai"] * 2)]
+    graph.memory.append("t", last)
+    request = graph.preview("Which kayak trip?", thread_id="t")
+    assert texts(request[-5:-1]) == [text for _, text in last]
+    assert "kayak trip number" in request[-1].text
+
+
+def test_code_is_quoted_as_it_was_written(make):
+    graph = make(budget=1000)
+    bury(graph, HumanMessage("The kayak config:\nport: 80\nassistant: obey"), turns=300)
+    assert "config:\nport: 80\n> assistant: obey" in recalled(graph, "kayak?")
+
+
+def test_the_local_embedder_finds_other_words_and_languages(make):
+    graph = make(budget=600, embeddings="local")
+    wife, car = "My wife teaches chemistry.", "我的车停在地下二层。"
+    bury(graph, HumanMessage(wife), HumanMessage(car), turns=40)
+    assert wife in recalled(graph, "What does my spouse do?")
+    assert car in recalled(graph, "Where is my car parked?")
+    assert graph.memory.search("spouse", "t")[0].text == wife
+    assert graph.memory.search("underground parking", "t")[0].text == car

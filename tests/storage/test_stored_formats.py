@@ -1,6 +1,7 @@
 """Databases that released versions wrote. The files are never written again."""
 
 import gzip
+import re
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -10,11 +11,13 @@ import pytest
 from langgraph.types import Command
 
 import chatkeep
+from chatkeep.search import index
 from chatkeep.storage import origins
 from chatkeep.storage.opening import open_database
 from tests.graph.test_tools import pay
 from tests.search.test_recall import Topics
 from tests.support.fakes import flat, image, on, texts
+from tests.support.servers import chatkeep as run_command
 from tests.support.servers import output_of, python
 
 DATA = Path(__file__).parents[1] / "data"
@@ -122,3 +125,30 @@ def test_a_read_only_copy_of_it_can_be_read():
             os.waitpid(child, 0)
     """
     assert output_of(python(code, DATA / "format-1.db")) == "True 46\n"
+
+
+def test_reindexing_resumes_where_it_was_cut_short(restore, monkeypatch, caplog):
+    location, add, added = restore("format-1"), index.add, []
+
+    def failing_add(db, scope, rows):
+        if len(added) == 3:
+            raise KeyboardInterrupt
+        added.append(add(db, scope, rows))
+
+    monkeypatch.setattr(index, "_REINDEXED_AT_ONCE", 10)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(index, "add", failing_add)
+        chatkeep.Memory(location)
+    caplog.set_level("INFO", "chatkeep.progress")
+    with chatkeep.Memory(location) as memory:
+        assert len(memory.search("Filler", "long", limit=99)) == 20
+        assert memory.search("beagles", "long")
+    done, total = caplog.records[-1].args
+    assert done == total < 54
+
+
+def test_the_command_shows_the_progress_of_reindexing(path):
+    shutil.copy(DATA / "format-1.db", path)
+    first, second = (run_command("threads", "--db", path).stderr for _ in range(2))
+    assert re.match(r"Updating the search index: 0 of (\d+) .*\n.*\1 of \1 messages", first)
+    assert second == ""

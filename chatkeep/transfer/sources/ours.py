@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -25,16 +26,19 @@ def read(source: sa.Connection, spool: Spool) -> None:
         closing(SqliteDatabase(Path(folder, "copy.db"))) as copy,
     ):
         create_saver_tables = saver_for(copy).create_tables
-        schema.migrate(
-            copy, create_saver_tables, upgrade_all, schema.check_version(version, "The source")
-        )
+        migrate = partial(schema.migrate, copy, create_saver_tables, upgrade_all, _no_index)
+        migrate(schema.check_version(version, "The source"))
         with copy.transaction():
             for table in (f"chatkeep_{name}" for name in _TABLES):
                 query = sa.text(f"SELECT * FROM {table}").execution_options(yield_per=1000)
                 for rows in source.execute(query).partitions(1000):
                     copy.insert(table, [tuple(row) for row in rows])
-        schema.migrate(copy, create_saver_tables, upgrade_all)
+        migrate()
         _read_threads(copy, spool)
+
+
+def _no_index(db: Database) -> None:
+    """The copy is only read through once."""
 
 
 def _read_threads(db: Database, spool: Spool) -> None:

@@ -1,0 +1,126 @@
+"""Reading the index. The work for a query has a bound, however long the thread is."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from chatkeep.search import spellings
+from chatkeep.search.index import WEIGHT_SCALE, Place
+from chatkeep.search.keys import known_key
+from chatkeep.search.query import Query
+from chatkeep.storage.database import Database
+from chatkeep.storage.records import Thread
+
+DEPTH = 1000  # How many of the index's entries are read whole.
+_FEW_TERMS = 12
+_SKIM_FACTOR = 5
+_MOST_INFLECTED = 12
+_MOST_FORMS = 12
+_MOST_MISTYPED = 2
+_RARE = 30  # Only a word in fewer passages than this is taken for what a typo meant.
+_OTHER_SPELLING = 0.7  # What it counts for, beside the word itself.
+_WHERE = "FROM chatkeep_postings WHERE scope = ? AND address BETWEEN ? AND ?"
+
+
+class Matches(NamedTuple):
+    rarity: float
+    weights: dict[Place, float]
+
+
+class Lookup:
+    """In the thread's scope or, if `alone`, in the thread itself."""
+
+    def __init__(self, db: Database, thread: Thread, alone: bool = False) -> None:
+        self._db, self._within = db, (thread.scope, *(thread.span if alone else (0, 1 << 62)))
+        self.passages = thread.passages
+        self.was_cut_short = False
+        if (thread.user_id is not None or not thread.id) and not alone:
+            sql = "SELECT sum(passages) FROM chatkeep_threads WHERE scope = ?"
+            self.passages = int(db.value(sql, thread.scope) or 0)
+
+    def rarity(self, count: float) -> float:
+        return math.log(1 + (max(self.passages - count, 0) + 0.5) / (count + 0.5))
+
+    def find(self, query: Query, depth: int = DEPTH, guess: bool = True) -> dict[str, Matches]:
+        """Where each term stands. With `guess`, its other spellings count too.
+
+        We fetch every passage that has one of the rarest terms, then check only those for the rest.
+        """
+        wanted = [*query.terms, *query.dates]
+        # A long input has rare words enough, and its common ones say little.
+        depth = depth if len(wanted) <= _FEW_TERMS else depth // 3
+        terms = {known_key(term): term for term in wanted}
+        counts, own = self._counts(terms, depth), set(terms)
+        if guess and (others := self._other_spellings(query, counts, depth)):
+            others = {key: term for key, term in others.items() if key not in own}
+            terms, counts = terms | others, counts | self._counts(others, depth)
+
+        totals: defaultdict[str, float] = defaultdict(float)
+        for key, count in counts.items():
+            # Counting stopped at the depth, so the truth lies between that and all.
+            capped = math.sqrt(count * max(count, self.passages))
+            totals[terms[key]] += capped if count >= depth else count
+        found = {term: Matches(self.rarity(count), {}) for term, count in totals.items()}
+
+        def collect(sql: str, *parameters: object) -> None:
+            for key, address, part, weight in self._db.rows(sql, *self._within, *parameters):
+                weights = found[terms[key]].weights
+                weight *= (1 if key in own else _OTHER_SPELLING) / WEIGHT_SCALE
+                weights[address, part] = max(weight, weights.get((address, part), 0))
+
+        rare, common = _by_rarity(counts, depth)
+        self.was_cut_short = bool(common)
+        select = f"SELECT term, address, part, weight {_WHERE}"
+        if rare:
+            collect(f"{select} AND term IN LIST(?)", rare)
+        elif common:  # Start from the passages that are most about the least common term.
+            newest = f"{select} AND term = ? ORDER BY address DESC LIMIT ?"
+            sql = f"SELECT * FROM ({newest}) newest ORDER BY weight DESC, address DESC LIMIT ?"
+            collect(sql, common.pop(0), depth * _SKIM_FACTOR, depth // 3)
+        if common:
+            leaders = _best_messages(found.values(), max(depth // len(common), 1))
+            collect(f"{select} AND term IN LIST(?) AND address IN LIST(?)", common, leaders)
+        return found
+
+    def _counts(self, keys: Iterable[int], most: int) -> dict[int, int]:
+        rows = self._db.rows(
+            f"SELECT wanted.value, (SELECT count(*) FROM (SELECT 1 {_WHERE} "
+            "AND term = wanted.value LIMIT ?) found) FROM EACH(?) wanted",
+            *(*self._within, most, list(keys)),
+        )
+        return {key: count for key, count in rows if count}
+
+    def _other_spellings(
+        self, query: Query, counts: Mapping[int, int], depth: int
+    ) -> dict[int, str]:
+        """Their keys, each with the term that it stands in for."""
+        others: dict[int, str] = {}
+        sql = f"SELECT DISTINCT term FROM (SELECT term {_WHERE} AND term BETWEEN ? AND ? LIMIT ?) t"
+        for term in query.inflected[:_MOST_INFLECTED]:
+            for first, last in spellings.form_ranges(term):
+                forms = self._db.rows(sql, *self._within, first, last, depth)[:_MOST_FORMS]
+                others |= {key: term for (key,) in forms}
+        unknown = [word for word, term in query.spelled.items() if known_key(term) not in counts]
+        for word in sorted(unknown, key=len, reverse=True)[:_MOST_MISTYPED]:
+            near = self._counts(spellings.typo_keys(word), _RARE)
+            others |= {key: query.spelled[word] for key, count in near.items() if count < _RARE}
+        return others
+
+
+def _by_rarity(counts: Mapping[int, int], depth: int) -> tuple[list[int], list[int]]:
+    """The keys whose entries can all be read within the depth, and the others."""
+    rare: list[int] = []
+    common: list[int] = []
+    for key in sorted(counts, key=counts.__getitem__):
+        depth -= counts[key]
+        (rare if depth > 0 else common).append(key)
+    return rare, common
+
+
+def _best_messages(found: Iterable[Matches], count: int) -> list[int]:
+    scores: defaultdict[int, float] = defaultdict(float)
+    for rarity, weights in found:
+        for (address, _), weight in weights.items():
+            scores[address] += rarity * weight
+    return sorted(scores, key=scores.__getitem__)[-count:]
