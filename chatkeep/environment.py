@@ -21,6 +21,7 @@ class Environment(BaseSettings):
     facts: str = "on"
     embeddings: Literal["local", "off"] | None = None
     timezone: str | None = None
+    user: str | None = None  # For the runs of Studio's clients, which name none.
     origins: str = ""  # The other web sites that may use Studio's server.
 
     @property

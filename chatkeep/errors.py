@@ -19,7 +19,8 @@ class MissingExtraError(ChatkeepError, ImportError):
     """The feature needs packages that are not installed."""
 
 
-class StorageError(ChatkeepError):
+# LangGraph's server passes on the message of a RuntimeError, and hides that of most others.
+class StorageError(ChatkeepError, RuntimeError):
     """The database could not be read or written. What it held before is intact."""
 
 
@@ -31,7 +32,7 @@ class StaleTurnError(StorageError):
     """The thread changed under a running turn, which was therefore not stored."""
 
 
-class ModelError(ChatkeepError):
+class ModelError(ChatkeepError, RuntimeError):
     """The model gave no whole reply. The turn left no trace."""
 
 

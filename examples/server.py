@@ -5,10 +5,12 @@ import json
 import os
 from collections.abc import AsyncIterator
 from typing import Annotated
+from urllib.parse import quote
 
-from fastapi import Body, Depends, FastAPI, HTTPException, Path
-from fastapi.responses import StreamingResponse
+from fastapi import Body, Depends, FastAPI, HTTPException, Path, Query, Request
+from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from langchain_core.messages import BaseMessage
 
 import chatkeep
 
@@ -29,14 +31,69 @@ def caller(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())
     return user_id
 
 
+User = Annotated[str, Depends(caller)]
+Limit = Annotated[int, Query(ge=1, le=200)]
+
+
+def thread_of(name: Annotated[str, Path(max_length=100)], user_id: User) -> str:
+    """With the user in the id, nobody can take or probe another's thread name."""
+    return f"{quote(user_id, safe='')}/{name}"
+
+
+Thread = Annotated[str, Depends(thread_of)]
+
+
+def as_json(message: BaseMessage) -> dict[str, str | None]:
+    return {"id": message.id, "role": message.type, "text": message.text}
+
+
+@app.exception_handler(chatkeep.UsageError)
+def refuse(request: Request, error: chatkeep.UsageError) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, 400)
+
+
+@app.get("/threads")
+def threads(user_id: User, limit: Limit = 50, before: str | None = None) -> list[dict]:
+    found = graph.memory.threads(user_id, limit=limit, before=before and thread_of(before, user_id))
+    return [{"name": t.thread_id.partition("/")[2], "title": t.title} for t in found]
+
+
+@app.get("/threads/{name}")
+def history(thread: Thread, limit: Limit = 50, before: str | None = None) -> list[dict]:
+    return [as_json(m) for m in graph.memory.history(thread, limit=limit, before=before)]
+
+
+@app.patch("/threads/{name}", status_code=204)
+def rename(thread: Thread, title: Annotated[str, Body(embed=True)]) -> None:
+    graph.memory.rename(thread, title)
+
+
+@app.delete("/threads/{name}", status_code=204)
+def forget(thread: Thread) -> None:
+    graph.memory.forget(thread)
+
+
+@app.get("/threads/{name}/branches")
+def branches(thread: Thread, message_id: str) -> list[dict]:
+    return [as_json(m) for m in graph.memory.branches(thread, message_id)]
+
+
+@app.put("/threads/{name}/branch", status_code=204)
+def switch(thread: Thread, message_id: Annotated[str, Body(embed=True)]) -> None:
+    graph.memory.switch(thread, message_id)
+
+
 @app.post("/threads/{name}")
 def send(
-    name: Annotated[str, Path(max_length=100)],
-    text: Annotated[str, Body(embed=True, min_length=1)],
-    user_id: Annotated[str, Depends(caller)],
+    thread: Thread,
+    user_id: User,
+    text: Annotated[str | None, Body(min_length=1)] = None,
+    replacing: Annotated[str | None, Body()] = None,
 ) -> StreamingResponse:
-    # With the user in the id, nobody can take or probe another's thread name.
-    ids = {"thread_id": f"{user_id}/{name}", "user_id": user_id}
+    """`replacing` with a text edits that message, and without one has it answered again."""
+    if text is None and replacing is None:
+        raise HTTPException(422, "Give a text, or a message to answer again.")
+    ids = {"thread_id": thread, "user_id": user_id, "replacing": replacing}
 
     async def events() -> AsyncIterator[str]:
         try:

@@ -1,6 +1,7 @@
 """The guarantees through every front end, on each kind of storage."""
 
 import asyncio
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -178,3 +179,34 @@ def test_one_thread_passes_from_each_front_end_to_every_other(open_front, model)
             front.say(expected[-2])
             assert [m.text for m in model.last if m.type != "system"] == expected[:-1]
     assert texts(fronts[0].memory.history("t")) == expected
+
+
+@every_backend
+@every_front
+def test_any_turn_can_be_edited_or_answered_again(open_front, kind, model):
+    front = open_front(kind, budget=400)
+    model.summary = model.condense = lambda request: " ".join(re.findall(r"n\d+n", flat(request)))
+    for text in ("first", "my pet is Zanzibar"):
+        front.say(text, user_id="u")
+    chatter(front, 20)
+    memory, original = front.memory, front.memory.history("t")
+
+    model.reply = "Again."
+    assert front.say(None, replacing=original[3].id) == "Again."
+    assert texts(memory.history("t")) == ["first", "Noted.", "my pet is Zanzibar", "Again."]
+    assert model.last[-1].text.endswith("my pet is Zanzibar")
+    assert not re.search(r"n\d+n", flat(model.last))
+    assert texts(memory.branches("t", original[3].id)) == ["Noted.", "Again."]
+
+    front.say("my pet is Pemba", replacing=original[2].id)
+    assert "Zanzibar" not in flat(model.last)
+    assert [fact.value for fact in memory.facts("t")] == ["Pemba"]
+    front.say("next")
+    assert said(front) == ["first", "my pet is Pemba", "next"]
+
+    memory.switch("t", original[3].id)
+    assert memory.history("t") == original
+    memory.catch_up()
+    front.say("What is my pet?")
+    assert "Zanzibar" in flat(model.last) and "Pemba" not in flat(model.last)
+    assert "Notes on the earlier conversation" in flat(model.last)

@@ -121,6 +121,22 @@ def test_the_web_server_streams_and_keeps_users_apart(postgres, monkeypatch):
         assert "4711" not in send(bob, "Which code?")[1]
         assert send(bob.replace("bob", "ann"), "Which code?")[0].status_code == 401
 
+        client.headers["Authorization"] = f"Bearer {ann}"
+        client.patch("/threads/t", json={"title": "Codes"})
+        assert client.get("/threads").json() == [{"name": "t", "title": "Codes"}]
+        asked, reply = client.get("/threads/t", params={"limit": 2}).json()
+        earlier = client.get("/threads/t", params={"before": asked["id"]}).json()
+        assert earlier[0]["text"] == "The code is 4711."
+        assert "stored" in client.post("/threads/t", json={"replacing": reply["id"]}).text
+        assert (
+            len(client.get("/threads/t/branches", params={"message_id": reply["id"]}).json()) == 2
+        )
+        client.put("/threads/t/branch", json={"message_id": reply["id"]})
+        assert client.get("/threads/t").json()[-1] == reply
+        assert client.get("/threads/t", params={"before": "none"}).status_code == 400
+        client.delete("/threads/t")
+        assert client.get("/threads").json() == []
+
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize(

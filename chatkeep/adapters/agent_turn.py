@@ -24,6 +24,7 @@ class Progress(TypedDict):
     inputs: list[str]  # The ids of this turn's input.
     seen: str | None  # The id of the last message that the run began or, later, ended with.
     erasures: str
+    rewound_to: int | None  # The stored message that this turn follows, if that is not the last.
     delegated: bool  # It serves another agent's turn, so it reads memory and stores nothing.
     answered: bool
     finished: bool
@@ -61,11 +62,14 @@ class AgentTurn:
     def begin(
         self, messages: Sequence[BaseMessage], inputs: list[BaseMessage], delegated: bool
     ) -> None:
+        if not delegated:
+            hosts.go_back(self.turn, messages, inputs)
         self.progress = Progress(
             run=uuid4().hex,
             inputs=[str(message.id) for message in inputs],
             seen=messages[-1].id if messages else None,
             erasures=hosts.erasures(self.db, self.turn.thread),
+            rewound_to=self.turn.rewound_to,
             delegated=delegated,
             answered=False,
             finished=False,

@@ -10,18 +10,32 @@ from langchain_core.messages import BaseMessage
 from chatkeep.adapters.chain_call import ChainCall
 from chatkeep.adapters.chat_history import ChatHistory
 from chatkeep.concurrency import in_own_thread, in_thread
-from chatkeep.errors import TooLongError
-from chatkeep.memory import appending
+from chatkeep.errors import TooLongError, UsageError
+from chatkeep.memory import appending, branching
 from chatkeep.memory.fallbacks import Fallbacks
 from chatkeep.memory.surrounding import TURN_KEY
 from chatkeep.memory.turn import Turn
-from chatkeep.messages import identified, storable, to_messages
+from chatkeep.messages import checked_id, identified, storable, to_messages
 from chatkeep.models import failures
 from chatkeep.models.providers import GENERIC
 from chatkeep.request.prompt import Frame
 from chatkeep.search import index
-from chatkeep.storage import archive
+from chatkeep.storage import archive, threads, tree
 from chatkeep.storage.records import Thread, Window
+
+_NO_BRANCHES = (
+    "replacing needs a history that keeps branches. In your factory, return "
+    "memory.chat_history(session_id, import_from=old_history)."
+)
+
+
+def question_in(history: Any, message_id: str) -> BaseMessage:
+    if not isinstance(history, ChatHistory):
+        raise UsageError(_NO_BRANCHES)
+    db = history.memory.db
+    thread = threads.for_user(db, history.session_id, history.user_id)
+    seq = branching.starting_point(db, thread, checked_id(message_id, "replacing"), edits=False)
+    return next(tree.ancestors(db, thread, seq)).as_given()
 
 
 class Exchange:
@@ -36,6 +50,10 @@ class Exchange:
     @property
     def fed(self) -> Any:
         return self.call.fed(self.earlier)
+
+    def replace(self, message_id: str, answers_again: bool) -> None:
+        """Make this call an edit of that message, or a new answer to it."""
+        raise UsageError(_NO_BRANCHES)
 
     def open(self) -> None:
         self.earlier = list(self.history.messages)
@@ -73,6 +91,8 @@ class WindowlessTurn(Turn):
 
     def read(self, thread: Thread) -> Self:
         self.thread, self.branch, self.window = thread, archive.live(thread), Window()
+        if self.rewound_to is not None:
+            self.branch = archive.branch_to(self.memory.db, thread, self.rewound_to)
         return self
 
 
@@ -83,6 +103,12 @@ class ThreadExchange(Exchange):
         super().__init__(history, call)
         self.turn = self.configurable[TURN_KEY] = turn
         self._inputs = to_messages(call.inputs)
+        self._answers_again = False
+
+    def replace(self, message_id: str, answers_again: bool) -> None:
+        self.turn.replacing = checked_id(message_id, "replacing")
+        if answers_again:  # The chain is given the question, and the thread has it already.
+            self._inputs, self._answers_again = [], True
 
     def open(self) -> None:
         self.turn.open(self.history.old_store.bring_over)
@@ -95,8 +121,9 @@ class ThreadExchange(Exchange):
         await (in_own_thread if self.turn.memory.vectors else in_thread)(self._read)
 
     def _read(self) -> None:
-        rows = archive.read(self.turn.memory.db, archive.live(self.turn.thread))
-        self.earlier = self.turn.settings.visible([row.as_given() for row in rows])
+        self.turn.go_back_for(self._inputs)
+        stored = [row.as_given() for row in archive.read(self.turn.memory.db, self.turn.branch)]
+        self.earlier = self.turn.settings.visible(stored[:-1] if self._answers_again else stored)
 
     def save(self, output: Any) -> None:
         self._store([storable(reply) for reply in self.call.replies(output)])
@@ -110,7 +137,9 @@ class ThreadExchange(Exchange):
 
     def _store(self, replies: list[BaseMessage]) -> None:
         turn = self.turn
-        with turn.lease.confirmed():
+        with turn.lease.confirmed(), turn.memory.db.transaction():
+            if turn.rewound_to is not None:
+                branching.make_live(turn.memory.db, turn.thread, turn.rewound_to)
             appending.append(turn.memory.db, turn.thread, [*self._inputs, *replies], True)
         turn.stored = True
         turn.release()
@@ -137,6 +166,7 @@ class BudgetedExchange(ThreadExchange):
     def _read(self) -> None:
         turn = self.turn
         turn.shows_time = False  # The prompt and the input are the chain's own.
+        turn.go_back_for(self._inputs)
         conversation = self._conversation([])
         frame = Frame(chain_tokens=self.call.prompt_tokens(turn.counter))
         recalled = turn.recall(conversation, frame)
@@ -154,6 +184,7 @@ class BudgetedExchange(ThreadExchange):
         # The input may be the results of tool calls that an earlier call stored.
         current = self.turn.split(self._fallbacks.conversation)[1]
         begun = [message for message in current if message.id in self.turn.window.positions]
+        begun = begun[:-1] if self._answers_again else begun
         self.earlier = [m.model_copy() for m in (*self._fallbacks.request.messages, *begun)]
 
     def shrink(self, error: Exception) -> bool:

@@ -76,8 +76,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any, Any]):
 
     def _new_run(self) -> AgentTurn:
         call = read_call(None, None, {})
-        zone = call.config["configurable"].get("timezone")
-        turn = self.memory.turn(call.thread_id, call.user_id, timezone=zone)
+        zone, replacing = map(call.config["configurable"].get, ("timezone", "replacing"))
+        turn = self.memory.turn(call.thread_id, call.user_id, timezone=zone, replacing=replacing)
         self._models.start(turn)
         return AgentTurn(turn)
 
@@ -137,7 +137,9 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any, Any]):
         progress: Progress | None = state.get(PROGRESS_KEY)
         if progress and not progress["finished"]:
             if not (run := self._runs.get(progress["run"])):
-                (run := self._new_run()).read(progress["delegated"])
+                run = self._new_run()
+                run.turn.rewound_to = progress["rewound_to"]
+                run.read(progress["delegated"])
             run.progress = progress
         else:
             run, copy = self._new_run(), state["messages"]

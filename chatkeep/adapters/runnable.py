@@ -12,7 +12,7 @@ from langchain_core.runnables.utils import get_unique_config_specs
 from pydantic import BaseModel, RootModel, create_model
 
 from chatkeep.adapters.chain_call import ChainCall, StreamedOutput
-from chatkeep.adapters.exchanges import Exchange
+from chatkeep.adapters.exchanges import Exchange, question_in
 from chatkeep.adapters.sessions import AppSessions, StoredSessions
 from chatkeep.adapters.shapes import Keys
 from chatkeep.memory.owner import MemoryOwner
@@ -194,14 +194,27 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
 
     def _begin(self, value: Any, config: RunnableConfig) -> tuple[Exchange, RunnableConfig]:
         history = self._sessions.history(config["configurable"])
+        replacing = config["configurable"].get("replacing")
+        given = value.get(self._keys.input) if isinstance(value, dict) else value
+        if again := replacing is not None and given is None:
+            value = self._with_question(value, history, replacing)
         exchange = self._exchange(history, ChainCall(self.chain, self._keys, value))
+        if replacing is not None:
+            exchange.replace(replacing, answers_again=again)
         return exchange, config | {"configurable": config["configurable"] | exchange.configurable}
+
+    def _with_question(self, value: Any, history: Any, message_id: str) -> Any:
+        """The input, with the stored question that is to be answered again."""
+        question = question_in(history, message_id)
+        as_text = self._keys.history and isinstance(question.content, str)
+        said = question.content if as_text else [question]
+        return {**(value or {}), self._keys.input: said} if self._keys.input else said
 
     def _with_ids(self, config: RunnableConfig | None, options: dict[str, Any]) -> RunnableConfig:
         """Ids may also be given as keywords, as on the graph."""
         config = merge_configs(self.config, config) if self.config else ensure_config(config)
         keys = [spec.id for spec in self.history_factory_config]
-        for name in {"thread_id", "session_id", "user_id", *keys} & options.keys():
+        for name in {"thread_id", "session_id", "user_id", "replacing", *keys} & options.keys():
             alias = "session_id" if name == "thread_id" and keys == ["session_id"] else name
             config["configurable"][alias] = options.pop(name)
         return config

@@ -1,5 +1,6 @@
 """What a checkpoint holds: the graph's state, and where that state stands in the archive."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -11,6 +12,7 @@ from chatkeep.storage.database import Database
 from chatkeep.storage.records import Notes, Thread, Window, blank_notes
 
 _HEAVY_CHARACTERS = 8000
+_AT_MESSAGE = "00000000-0000-4000-8000-"
 _STUB = "chatkeep_archived"
 _NEXT = "branch:to:"  # A checkpoint has a value of this name for each node that runs next.
 
@@ -27,6 +29,20 @@ def notes_in(values: Mapping[str, Any]) -> Notes:
 def has_unfinished_turn(values: Mapping[str, Any]) -> bool:
     stored = values.get("positions", {})
     return any(message.id not in stored for message in values.get("messages", ()))
+
+
+def has_next_node(values: Mapping[str, Any]) -> bool:
+    return any(name.startswith(_NEXT) for name in values)
+
+
+def id_at(seq: int) -> str:
+    """A checkpoint id that stands for the thread as it was after a message. Nothing is stored."""
+    return f"{_AT_MESSAGE}{seq:012x}"
+
+
+def seq_in(checkpoint_id: str | None) -> int | None:
+    found = re.fullmatch(f"{_AT_MESSAGE}([0-9a-f]{{12}})", str(checkpoint_id))
+    return int(found[1], 16) if found else None
 
 
 def window_in(db: Database, thread: Thread, values: Mapping[str, Any]) -> Window:
@@ -86,7 +102,7 @@ def upgrade(checkpoint: Checkpoint) -> None:
     if isinstance(deferred := values.get(_NEXT + "commit"), list | tuple):
         del values[_NEXT + "commit"]
         upkeep_was_next |= deferred[1]
-    if upkeep_was_next and not any(name.startswith(_NEXT) for name in values):
+    if upkeep_was_next and not has_next_node(values):
         values[_NEXT + "commit"] = None
         versions = checkpoint["channel_versions"]
         versions[_NEXT + "commit"] = max(versions.values())

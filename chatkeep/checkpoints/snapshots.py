@@ -73,10 +73,10 @@ class Snapshots(AsyncSaver):
         # A run also announces the steps after `commit`. They change nothing, and are not kept.
         return self.rebuilt() if checkpoint_id == current else self.at(current)
 
-    def rebuilt(self) -> CheckpointTuple:
-        """The current checkpoint, made from the archive."""
-        number = str(self.thread.checkpoint)
-        checkpoint = self._new_checkpoint(number, self._current_window(), self.thread.notes)
+    def rebuilt(self, window: Window | None = None, notes: Notes | None = None) -> CheckpointTuple:
+        """The current checkpoint, made from the archive, or one for another part of it."""
+        number, window = str(self.thread.checkpoint), window or self._current_window()
+        checkpoint = self._new_checkpoint(number, window, notes or self.thread.notes)
         checkpoint["ts"] = self.thread.updated_at or checkpoint["ts"]
         metadata = CheckpointMetadata(source="update", step=0, parents={})
         return CheckpointTuple(locate(self.shown_id, number), checkpoint, metadata, None, [])

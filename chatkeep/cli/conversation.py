@@ -21,14 +21,17 @@ from chatkeep.cli.text import count, plain
 from chatkeep.errors import ChatkeepError, UsageError
 from chatkeep.graph.compiled import ChatGraph
 from chatkeep.memory.erasing import Forgotten
-from chatkeep.messages import checked_id
+from chatkeep.messages import attachments, checked_id, last_input
 from chatkeep.storage import archive, threads
 
 COMMANDS = {
     "/new": "[NAME]  start a thread",
     "/threads": "[NAME]  list the threads, or switch to one",
+    "/rename": "TITLE   give this thread a title",
+    "/retry": "        have the last reply written again",
+    "/edit": "[TEXT]  replace your last message",
     "/history": "        show this thread",
-    "/search": "WORDS   find messages in this thread",
+    "/search": "WORDS   find messages in this thread, or in all of yours",
     "/facts": "[set KEY=VALUE | delete KEY[=VALUE]]  show what is known about you, or correct it",
     "/forget": "TEXT    erase the turns that hold this text",
     "/why": "        show what the model was given for its last reply",
@@ -36,6 +39,7 @@ COMMANDS = {
     "/help": "        show this list",
     "/quit": "        leave, as Ctrl-D does",
 }
+_LONGEST_TURN = 200
 _KEYS = "Alt-Enter starts a new line. Ctrl-C cancels a reply. Up recalls what you typed."
 
 
@@ -49,6 +53,7 @@ class Conversation:
     images: list[dict[str, Any]]
     # One loop for the whole chat, since connections belong to it. It makes Ctrl-C a cancellation.
     _runner: asyncio.Runner = field(default_factory=asyncio.Runner)
+    _draft: str = ""  # What the next prompt starts with.
     _to_forget: Callable[[], Forgotten] | None = None
 
     def interact(self) -> None:
@@ -67,7 +72,8 @@ class Conversation:
         with self._runner:
             while True:
                 try:
-                    line = session.prompt()
+                    draft, self._draft = self._draft, ""
+                    line = session.prompt(default=draft)
                 except KeyboardInterrupt:
                     continue
                 except EOFError:
@@ -102,7 +108,8 @@ class Conversation:
         size = count(thread.length, "message") if thread.length else "new"
         claim = "your next message gives it to " if thread.unclaimed else ""
         owner = f", {claim}user {thread.user_id}" if thread.user_id else ""
-        views.note(f"Thread  {name} ({size}{owner})\n/help lists the commands.\n")
+        title = f": {info.title}" if (info := self.graph.memory.thread(name)) and info.title else ""
+        views.note(f"Thread  {name} ({size}{owner}){title}\n/help lists the commands.\n")
         views.show_messages(row.dated() for row in archive.newest(db, thread, 2))
 
     def _handle(self, line: str) -> bool:
@@ -111,7 +118,9 @@ class Conversation:
             if self._confirmed(line):
                 return True
             # A path such as /etc/hosts, or several lines, is a message.
-            if name[:1] == "/" and name[1:].isalpha() and name.isascii() and "\n" not in line:
+            if line.startswith("/edit "):
+                self._replace(line.removeprefix("/edit ").strip() or None, edits=True)
+            elif name[:1] == "/" and name[1:].isalpha() and name.isascii() and "\n" not in line:
                 self._command(name, argument.strip())
             elif line.strip():
                 self._runner.run(self._turn(line))
@@ -120,13 +129,24 @@ class Conversation:
             return False
         return True
 
-    async def _turn(self, text: str) -> None:
-        message = with_images(text, self.images)
-        ids: dict[str, Any] = {"thread_id": self.thread, "user_id": self.user}
+    def _replace(self, text: str | None, edits: bool) -> None:
+        """An edit without a text only puts the last message in the prompt."""
+        recent = self.graph.memory.history(self.thread, limit=_LONGEST_TURN)
+        if not (said := last_input(recent)).id:
+            raise UsageError("You have not said anything in this thread yet.")
+        if edits and text is None:
+            self._draft = f"/edit {said.text}"
+        else:
+            self.images = self.images or (attachments(said) if edits else [])
+            self._runner.run(self._turn(text, replacing=said.id))
+
+    async def _turn(self, text: str | None, **ids: Any) -> None:
+        message = None if text is None else with_images(text, self.images)
+        ids |= {"thread_id": self.thread, "user_id": self.user}
         with showing_reply() as show:
             async for chunk, _ in self.graph.astream(message, stream_mode="messages", **ids):
                 show(chunk.text)
-        self.images = []
+        self.images = [] if message else self.images
 
     def _correct(self, argument: str) -> None:
         action, _, rest = argument.partition(" ")
@@ -173,10 +193,16 @@ class Conversation:
                 if argument not in (thread.thread_id for thread in memory.threads(self.user)):
                     raise UsageError("You have no such thread. /threads lists them.")
                 return self._open(argument)
+            case "/rename", _ if argument:
+                memory.rename(self.thread, argument)
+            case "/retry" | "/edit", _:
+                return self._replace(None, edits=name == "/edit")
             case "/history", _:
                 return views.show_messages(memory.history(self.thread))
             case "/search", _ if argument:
-                views.show_found(memory.search(argument, self.thread))
+                info = memory.thread(self.thread)
+                user = info.user_id if info else self.user
+                views.show_found(memory.search(argument, None if user else self.thread, user))
             case "/facts", _:
                 self._correct(argument)
                 views.show_facts(memory.facts(self.thread, self.user))

@@ -141,7 +141,7 @@ def forget(
         if not dry_run:
             erased = erase()
     if json:
-        print_json({name: value for name, value in vars(erased).items() if name != "sample"})
+        print_json({name: value for name, value in vars(erased).items() if "sample" not in name})
     elif not dry_run:
         views.show_forgotten(erased)
 

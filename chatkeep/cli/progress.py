@@ -15,4 +15,4 @@ class ProgressLine(logging.Handler):
 def show_progress() -> None:
     progress = logging.getLogger("chatkeep.progress")
     progress.setLevel(logging.INFO)
-    progress.addHandler(ProgressLine())
+    progress.addHandler(ProgressLine(logging.INFO))

@@ -1,6 +1,7 @@
 """Showing a reply as it arrives."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -25,12 +26,30 @@ def showing_reply() -> Iterator[Callable[[str], None]]:
         return
     reply = _LiveReply()
     try:
-        with Live(
+        live = Live(
             console=console, get_renderable=reply.tail, transient=True, refresh_per_second=12
-        ):
+        )
+        with _without_echo(), live:
             yield reply.add
     finally:
         reply.settle(len(reply.pending))
+
+
+@contextmanager
+def _without_echo() -> Iterator[None]:
+    """An Enter that is typed ahead would move the cursor, and the reply would be drawn twice."""
+    if sys.platform == "win32" or not sys.stdin.isatty():  # Windows echoes only while reading.
+        yield
+        return
+    import termios
+
+    usual, quiet = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
+    quiet[3] &= ~termios.ECHO
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, usual)
 
 
 class _LiveReply:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from chatkeep.cli import options
-from chatkeep.cli.options import BaseUrl, Budget, Db, Model
+from chatkeep.cli.options import BaseUrl, Budget, Db, Model, User
 from chatkeep.errors import needs_extra
 
 CONFIG = {
@@ -34,6 +34,7 @@ def studio(
     base_url: BaseUrl = None,
     db: Db = None,
     budget: Budget = None,
+    user: User = None,
     port: Annotated[int, typer.Option(help="The server's port on 127.0.0.1.")] = 2024,
     browser: Annotated[bool, typer.Option(help="Open Studio in the browser.")] = True,
     allow_origin: Annotated[
@@ -46,7 +47,7 @@ def studio(
         import langgraph_cli  # noqa: F401
     from chatkeep.graph.create import graph_from
 
-    settings = options.environment(model=model, base_url=base_url, db=db, budget=budget)
+    settings = options.environment(model=model, base_url=base_url, db=db, budget=budget, user=user)
     # A mistake is one line here and a traceback in the server, which also runs in another folder.
     with graph_from(settings) as graph:
         location = settings.db_or_default()
@@ -63,6 +64,7 @@ def studio(
         "CHATKEEP_BASE_URL": settings.base_url or "",
         "CHATKEEP_BUDGET": str(settings.budget or ""),
         "CHATKEEP_DB": location,
+        "CHATKEEP_USER": settings.user or "",
         "CHATKEEP_ORIGINS": ",".join(allow_origin or [settings.origins]),
     }
     command = [sys.executable, "-m", "langgraph_cli", "dev", "--no-reload", "--port", str(port)]

@@ -17,9 +17,9 @@ from chatkeep.messages import readable, role_of, speaker
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
-    from chatkeep.memory.api import ThreadInfo
     from chatkeep.memory.erasing import Forgotten
     from chatkeep.memory.explanation import Explanation
+    from chatkeep.memory.transcript import ThreadInfo
     from chatkeep.storage.records import Fact
 
 console = Console(highlight=False, markup=False, emoji=False)
@@ -30,6 +30,7 @@ _PARTS = {
     "tools": ("Tools", "bright_black"),
     "summary": ("Summary", "magenta"),
     "facts": ("Facts", "yellow"),
+    "context": ("Context", "red"),
     "recent": ("Recent turns", "blue"),
     "recalled": ("Recalled", "green"),
     "input": ("This turn", "cyan"),
@@ -88,10 +89,11 @@ def show_threads(threads: Sequence["ThreadInfo"]) -> None:
     if not threads:
         return note("No threads yet.")
     return _table(
-        ("Thread", "User", "Messages", "Last message"),
+        ("Thread", "Title", "User", "Messages", "Last message"),
         (
             (
                 t.thread_id or '""',
+                one_line(t.title or "", 40),
                 t.user_id or "",
                 f"{t.messages:,}",
                 _when(t.updated_at) + " (paused)" * t.paused,

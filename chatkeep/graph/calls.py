@@ -14,7 +14,8 @@ from chatkeep.messages import MAX_TEXT_LENGTH, blocks_of, checked_id, readable, 
 from chatkeep.request.prompt import as_text
 
 _EXAMPLE = 'graph.invoke("hi", thread_id="t1")'
-_IDS = ("thread_id", "session_id", "user_id", "timezone")
+EMPTY_INPUT = f"The input is empty. Call {_EXAMPLE}."
+_IDS = ("thread_id", "session_id", "user_id", "timezone", "replacing")
 _COORDINATES = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
 
 
@@ -51,8 +52,9 @@ def read_call(
         )
     thread_id, user_id = checked_id(thread_id), user_of(_first(layers, "user_id"))
     ids = {"thread_id": thread_id} | ({} if user_id is None else {"user_id": user_id})
-    if zone := _first(layers, "timezone"):
-        ids["timezone"] = zone
+    for name in ("timezone", "replacing"):
+        if (value := _first(layers, name)) is not None:
+            ids[name] = value
     standard = {key: value for key, value in (config or {}).items() if key in CONFIG_KEYS}
     config = cast(RunnableConfig, standard | {"configurable": given | ids})
     return Call(thread_id, user_id, config, parent_task)
@@ -90,7 +92,7 @@ def context_in(value: Any, variables: Set[str]) -> dict[str, str]:
 
 
 def new_messages(value: Any, variables: Set[str]) -> list[BaseMessage] | None:
-    """The input's messages, or None if it continues a run instead."""
+    """The input's messages, or None if it continues a run instead. It may have none."""
     if value is None or isinstance(value, Command):
         return None
     if isinstance(value, Mapping) and "content" not in value:
@@ -102,8 +104,10 @@ def new_messages(value: Any, variables: Set[str]) -> list[BaseMessage] | None:
                 f'Call {_EXAMPLE} or graph.invoke({{"messages": [...]}}, thread_id="t1").'
             )
         value = value["messages"]
+    if value is None or value == []:
+        return []
     messages = to_messages(value)
     blocks = (block for message in messages for block in blocks_of(message))
     if not any(block.get("type") != "text" or readable([block]).strip() for block in blocks):
-        raise UsageError(f"The input is empty. Call {_EXAMPLE}.")
+        raise UsageError(EMPTY_INPUT)
     return messages

@@ -20,6 +20,7 @@ from chatkeep.graph.subgraph import SubgraphSession
 from chatkeep.graph.wiring import wire
 from chatkeep.memory.api import Memory
 from chatkeep.memory.owner import MemoryOwner
+from chatkeep.messages import as_messages
 from chatkeep.nodes.context import RUN_KEY, GraphSettings, Run
 from chatkeep.nodes.state import Conversation, State
 from chatkeep.storage import threads
@@ -84,7 +85,7 @@ class ChatGraph(MemoryOwner, Plain):
                 ending, reader = nullcontext(), Reader(session.run)
                 config = reader.listening(session.config, options)
                 chunks = self._on(session.draft).astream(input, config, **_once(options))
-                chunks = reader.aread(chunks, partial(self._aend, session))
+                chunks = self._shown(session, reader.aread(chunks, partial(self._aend, session)))
             with ending:
                 async with aclosing(chunks):
                     async for chunk in chunks:
@@ -92,6 +93,10 @@ class ChatGraph(MemoryOwner, Plain):
         finally:
             await session.turn.arelease()
         await session.turn.arun_upkeep("index", "embed")
+
+    def _shown(self, session: Session, chunks: AsyncGenerator[Any, None]) -> Any:
+        """For a subclass that shows its callers more."""
+        return chunks
 
     def astream_events(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
@@ -109,7 +114,7 @@ class ChatGraph(MemoryOwner, Plain):
 
     def _on(self, saver: BaseCheckpointSaver[Any] | None) -> Plain:
         """The same graph with LangGraph's own methods, on another saver or its parent's."""
-        ours = ("memory", "settings", "stored_name", "__orig_class__")
+        ours = ("memory", "settings", "stored_name", "default_user", "__orig_class__")
         attributes = {name: value for name, value in vars(self).items() if name not in ours}
         config = self.config and without_savers(self.config)
         changes: dict[str, Any] = {"checkpointer": saver, "config": config, "auto_validate": False}
@@ -151,7 +156,9 @@ class ChatGraph(MemoryOwner, Plain):
             await session.turn.arelease()
 
     def _edit(self, session: Session, steps: Edits) -> RunnableConfig:
-        session.load(new_turn=False)
+        updates = (u.values for step in steps for u in step if isinstance(u.values, dict))
+        edits = [m for values in updates for m in as_messages(values.get("messages") or [])]
+        session.load(new_turn=False, messages=edits)
         if not session.mid_turn:  # Between turns an edit is final, and leaves no node to run.
             steps = [[u._replace(as_node=u.as_node or "commit") for u in step] for step in steps]
         edited = self._on(session.draft).bulk_update_state(session.config, steps)
@@ -187,7 +194,7 @@ class ChatGraph(MemoryOwner, Plain):
 
     def snapshots(self, call: Call) -> Snapshots:
         turn, db = self._session(call).turn, self.memory.db
-        thread = threads.for_user(db, turn.thread_id, call.user_id)
+        thread = threads.for_user(db, turn.thread_id, turn.user_id)
         return Snapshots(
             self.memory.saver, db, thread, call.thread_id, lambda: turn.read(thread).window
         )

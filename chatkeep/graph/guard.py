@@ -13,6 +13,10 @@ _STUDIO = r"https://((eu|apac|aws)\.)?smith\.langchain\.com"
 _IN_PROCESS = "api"  # What the server's own client calls it. No socket has this address.
 
 
+def is_in_process(scope: Scope) -> bool:
+    return bool((scope.get("server") or [None])[0] == _IN_PROCESS)
+
+
 class OriginGuard:
     """A foreign `Origin` is another site's page. A foreign `Host` is one that took our address."""
 
@@ -31,7 +35,7 @@ class OriginGuard:
             await PlainTextResponse(advice, 403)(scope, receive, send)
 
     def _allows(self, scope: Scope) -> bool:
-        if (scope.get("server") or [None])[0] == _IN_PROCESS:
+        if is_in_process(scope):
             return True
         headers = Headers(scope=scope)
         host, origin = headers.get("host", "").lower(), headers.get("origin")

@@ -69,4 +69,6 @@ class Node(Runnable[Any, Update]):
 
 def _restore(state: State, config: RunnableConfig) -> Update:
     run = run_of(config)
+    if (seq := state["rewound_to"]) is not None:
+        run.turn.rewind(seq)
     return run.restored(state, run.conversation(state))

@@ -8,13 +8,17 @@ from starlette.middleware import Middleware
 
 from chatkeep.environment import Environment
 from chatkeep.graph.guard import OriginGuard
-from chatkeep.graph.studio import ServerSaver, keep_listed, shared
+from chatkeep.graph.listing import Listing, following_erasures
+from chatkeep.graph.studio import ServerSaver, shared
 
 # The server may import this file once for each name, so they share through `shared`.
 graph, _threads = shared()
 app = Starlette(
-    lifespan=lambda app: keep_listed(_threads),
-    middleware=[Middleware(OriginGuard, Environment().origins.replace(",", " ").split())],
+    lifespan=lambda app: following_erasures(_threads),
+    middleware=[
+        Middleware(OriginGuard, Environment().origins.replace(",", " ").split()),
+        Middleware(Listing, _threads),
+    ],
 )
 
 

@@ -1,6 +1,6 @@
 """One call of the graph on one thread: open its turn, and give the run a state to start from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -14,8 +14,8 @@ from chatkeep.checkpoints.draft import Draft
 from chatkeep.checkpoints.snapshots import locate
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import UsageError
-from chatkeep.graph.calls import Call, configured, context_in, new_messages
-from chatkeep.memory import appending
+from chatkeep.graph.calls import EMPTY_INPUT, Call, configured, context_in, new_messages
+from chatkeep.memory import appending, windows
 from chatkeep.memory.api import Memory
 from chatkeep.memory.forgetting import delete_thread
 from chatkeep.memory.surrounding import is_inside_turn
@@ -23,8 +23,8 @@ from chatkeep.memory.tool_loop import ToolLoop
 from chatkeep.memory.turn import refuse_empty_id
 from chatkeep.nodes.context import RUN_KEY, GraphSettings, Run
 from chatkeep.nodes.state import State
-from chatkeep.storage import origins, threads
-from chatkeep.storage.records import Thread
+from chatkeep.storage import origins, threads, tree
+from chatkeep.storage.records import Thread, Window
 
 
 class Session:
@@ -35,14 +35,16 @@ class Session:
 
     def __init__(self, memory: Memory, settings: GraphSettings, call: Call, name: str) -> None:
         self.memory, self.settings, self.call = memory, settings, call
+        given = call.config["configurable"]
         self.turn = memory.turn(
-            name, call.user_id, timezone=call.config["configurable"].get("timezone")
+            name, call.user_id, timezone=given.get("timezone"), replacing=given.get("replacing")
         )
         self.turn.shows_time = True
         self.turn.has_tools = settings.tools is not None
         self.mid_turn = False  # The run starts inside a turn that is not stored yet.
         self.context: dict[str, str] = {}
         self._new_turn = False
+        self._current: Window | None = None  # That of the live branch.
         self._start: dict[str, str | None] = {}
 
     @property
@@ -53,7 +55,9 @@ class Session:
         """Its messages, or None if it continues a run."""
         messages = new_messages(input, self.settings.prompt.variables)
         self.context = context_in(input, self.settings.prompt.variables)
-        return messages
+        if messages == [] and not self.turn.replacing:
+            raise UsageError(EMPTY_INPUT)
+        return [] if input is None and self.turn.replacing else messages
 
     def refuse_callers_thread(self) -> None:
         if is_inside_turn(self.memory.db, self.turn.thread_id):
@@ -66,12 +70,12 @@ class Session:
         """Wait for the thread, and return the run's input."""
         messages = self.read_input(input)
         self.turn.open(self.reconcile)
-        return self.start(messages) if messages else self._resume(input)
+        return self._resume(input) if messages is None else self.start(messages)
 
     async def aopen(self, input: Any) -> Any:
         messages = self.read_input(input)
         await self.turn.aopen(self.reconcile)
-        if messages:
+        if messages is not None:
             return await in_thread(self.start, messages)
         return await in_own_thread(self._resume, input)  # Its recall may call an embedder.
 
@@ -94,25 +98,45 @@ class Session:
 
     def start(self, messages: list[BaseMessage]) -> dict[str, list[BaseMessage]]:
         """The input of a new turn, which abandons a paused one."""
-        self.load(new_turn=True)
+        self.load(new_turn=True, messages=messages)
         return {"messages": self.turn.new_messages(messages)}
 
-    def load(self, new_turn: bool) -> None:
+    def load(self, new_turn: bool, messages: Sequence[BaseMessage] = ()) -> None:
+        """`messages` are a new turn's, or those of an edit."""
         turn, thread, self._new_turn = self.turn, self.turn.thread, new_turn
-        current = turn.window
+        current = self._current = self._current or turn.window
         self.draft = draft = Draft(
             self.memory.saver, self.memory.db, thread, self.call.thread_id, lambda: current
         )
         asked = self.call.config["configurable"].get("checkpoint_id")
-        if new_turn and asked in (None, thread.paused, thread.checkpoint):
+        if (seq := contents.seq_in(asked)) is not None:
+            turn.rewind(seq)
+        elif new_turn:
+            turn.go_back_for(messages)
+        if turn.rewound_to is not None:
+            base = draft.rebuilt(turn.window, turn.notes) if thread.checkpoint else None
+        elif new_turn and asked in (None, thread.paused, thread.checkpoint):
             base = draft.rebuilt() if thread.checkpoint else None  # Quicker than reading it.
         else:
             base = self._stored_base(draft, asked, new_turn)
+        if base and not new_turn:
+            self._reach_back(base.checkpoint["channel_values"], messages)
         self._start = {"checkpoint_id": base and base.checkpoint["id"]} if asked else {}
         draft.begin(base, turn.window, turn.notes, self.settings.keep_checkpoints)
         metadata = CheckpointMetadata(source="loop", parents={})
         metadata = get_checkpoint_metadata(self.call.config, metadata)
         self.run = Run(self.settings, turn, self.context, draft, metadata)
+
+    def _reach_back(self, values: dict[str, Any], edits: Sequence[BaseMessage]) -> None:
+        """Extend the state to the oldest edited message, which may have left the window."""
+        turn, db, held = self.turn, self.memory.db, {m.id for m in values.get("messages", ())}
+        found = (tree.find(db, turn.thread, m.id) for m in edits if m.id and m.id not in held)
+        if older := [row.seq for row in found if row and turn.branch.holds(row.address, row.live)]:
+            known, head = len(turn.window.messages), turn.window.head
+            turn.window = windows.reaching(db, turn.thread, head, min(older))
+            added = turn.window.messages[: len(turn.window.messages) - known]
+            values |= {"positions": turn.window.positions, "before": turn.window.before}
+            values["messages"] = [*added, *values.get("messages", ())]
 
     def _stored_base(
         self, draft: Draft, asked: str | None, new_turn: bool
@@ -148,12 +172,20 @@ class Session:
         if not (base := self.draft.base):
             return command
         values = base.checkpoint["channel_values"]
+        is_idle = not (self.mid_turn or contents.has_next_node(values))
+        if command is None and is_idle and self._awaits_answer():
+            return self.start([])
         update = command.update if isinstance(command, Command) else None
         edits = update.get("messages", []) if isinstance(update, dict) else []
         messages = cast(list[BaseMessage], add_messages(values.get("messages", []), edits))
         if messages and (values.get("fields") is not None or not self.settings.request_fields):
             values |= self.run.restored(cast(State, values | {"messages": messages}), messages)
         return command
+
+    def _awaits_answer(self) -> bool:
+        """A client asks for a new reply by running from the state just before the old one."""
+        kinds = ("human",) if self.turn.rewound_to is None else ("human", "tool")
+        return any(message.type in kinds for message in self.turn.window.messages[-1:])
 
     def end(self, has_next_node: Callable[[], bool]) -> None:
         """Store what a run that did not reach `commit` has left: a pause, or an edit."""

@@ -1,34 +1,26 @@
 """Serving the database's threads through `langgraph dev`, which knows only UUIDs."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid5
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph_sdk import get_client
-from langgraph_sdk.errors import NotFoundError
 
 from chatkeep.checkpoints.saver import AsyncSaver
 from chatkeep.checkpoints.snapshots import Snapshots
-from chatkeep.concurrency import in_thread
 from chatkeep.environment import Environment
 from chatkeep.graph.calls import Call
 from chatkeep.graph.compiled import ChatGraph
 from chatkeep.graph.create import graph_from
+from chatkeep.graph.served import ServedGraph
 from chatkeep.memory.api import Memory
 from chatkeep.storage import threads
-from chatkeep.storage.records import Thread
-
-logger = logging.getLogger(__name__)
 
 GRAPH_ID = "chatkeep"
-_KEPT_STEPS = 100  # The server asks for a checkpoint at every step, about six to a turn.
-_REFRESH_SECONDS = 3
+_KEPT_STEPS = 20  # The server asks for a checkpoint at every step, about six to a turn.
 
 
 def server_id(thread_id: str) -> str:
@@ -41,64 +33,35 @@ def server_id(thread_id: str) -> str:
 
 
 class ThreadIds:
-    def __init__(self, memory: Memory) -> None:
-        self.memory = memory
+    def __init__(self, memory: Memory, user_id: str | None) -> None:
+        self.memory, self.user_id = memory, user_id
         self._names: dict[str, str] = {}
+        self._newest = 0
+        self.marks: dict[str, tuple[int, ...]] = {}  # Of the threads that the server may have.
+        self.changing = asyncio.Lock()
         self.unlisting: set[str] = set()  # Being dropped from the server, not from the database.
 
-    def refresh(self) -> dict[str, Thread]:
-        """The stored threads by the server's ids, oldest first."""
-        found = {server_id(t.name): t for t in threads.select(self.memory.db, "ORDER BY t.recency")}
-        self._names |= {uuid: thread.name for uuid, thread in found.items()}
-        return found
-
     def stored_name(self, uuid: str) -> str:
-        if uuid not in self._names:
-            self.refresh()
+        if uuid not in self._names and uuid[14:15] == "5":  # The version that `server_id` makes.
+            # Some slack, since PostgreSQL may commit threads in another order than it numbers them.
+            sql = "SELECT id, name FROM chatkeep_threads WHERE id > ?"
+            found = dict[int, str](self.memory.db.rows(sql, self._newest - 1000))
+            self._names |= {server_id(name): name for name in found.values()}
+            self._newest = max(found, default=0)
         return self._names.get(uuid, uuid)
 
 
 @cache
 def shared() -> tuple[ChatGraph, ThreadIds]:
-    graph = graph_from(Environment(), keep_checkpoints=_KEPT_STEPS, background=False)
-    ids = ThreadIds(graph.memory)
+    environment = Environment()
+    graph = graph_from(environment, keep_checkpoints=_KEPT_STEPS, background=False)
+    ids = ThreadIds(graph.memory, environment.user)
     # The server refuses a graph that has a checkpointer. Runs reach the database all the same.
-    return graph.copy({"checkpointer": None, "stored_name": ids.stored_name}), ids
-
-
-@asynccontextmanager
-async def keep_listed(ids: ThreadIds) -> AsyncIterator[None]:
-    """The server lists only the threads that it has been told of."""
-    task = asyncio.create_task(_list_forever(ids))
-    try:
-        yield
-    finally:
-        task.cancel()
-
-
-async def _list_forever(ids: ThreadIds) -> None:
-    client = get_client(api_key=None).threads  # With no URL, this calls the server in-process.
-    listed: dict[str, tuple[int, int]] = {}
-    while True:
-        try:
-            stored = await in_thread(ids.refresh)
-            marks = {uuid: (thread.id, thread.erasures) for uuid, thread in stored.items()}
-            # The server's own record of a thread and its runs quotes what was since forgotten.
-            for uuid in [uuid for uuid, mark in listed.items() if marks.get(uuid) != mark]:
-                ids.unlisting.add(uuid)
-                try:
-                    with suppress(NotFoundError):
-                        await client.delete(uuid)
-                finally:
-                    ids.unlisting.remove(uuid)
-                del listed[uuid]
-            for uuid in (uuid for uuid in stored if uuid not in listed):
-                metadata = {"graph_id": GRAPH_ID, "thread_name": stored[uuid].name}
-                await client.create(thread_id=uuid, metadata=metadata, if_exists="do_nothing")
-                listed[uuid] = marks[uuid]
-        except Exception as error:
-            logger.warning("Could not list the stored threads: %s", error)
-        await asyncio.sleep(_REFRESH_SECONDS)
+    changes = {"checkpointer": None, "stored_name": ids.stored_name, "default_user": ids.user_id}
+    attributes: dict[str, Any] = {
+        name: value for name, value in vars(graph).items() if name != "__orig_class__"
+    }
+    return ServedGraph(**{**attributes, **changes}), ids
 
 
 class ServerSaver(AsyncSaver):

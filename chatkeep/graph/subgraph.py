@@ -40,11 +40,12 @@ class SubgraphSession(Session):
         state = vars(input) if isinstance(input, BaseModel) or is_dataclass(input) else input
         has_messages = isinstance(state, Mapping) and "messages" in state
         given = state["messages"] if has_messages else input
-        self._copy = [] if _resumes(input) else as_messages(given)
+        self._copy = [] if _resumes(input) else as_messages(given or [])
         self.context = context_in(state, self.settings.prompt.variables)
 
     def _begin(self, input: Any) -> Any:
         self._messages = hosts.take_over(self.turn, self._copy)
+        hosts.go_back(self.turn, self._copy, self._messages)
         erasures = hosts.erasures(self.memory.db, self.turn.thread)
         self.turn.thread.host_erasures = erasures
         self.run = Run(self.settings, self.turn, self.context, erasures=erasures)

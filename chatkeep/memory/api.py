@@ -22,17 +22,33 @@ from chatkeep.checkpoints.host import HostSaver
 from chatkeep.checkpoints.opening import saver_for
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import ChatkeepError, ModelError, UsageError, needs_extra
-from chatkeep.memory import appending, explanation, fact_changes, old_facts, upkeep
+from chatkeep.memory import (
+    appending,
+    branching,
+    explanation,
+    fact_changes,
+    old_facts,
+    transcript,
+    upkeep,
+)
 from chatkeep.memory.erasing import Forgotten
 from chatkeep.memory.explanation import Explanation
 from chatkeep.memory.fact_checks import holds_one
 from chatkeep.memory.facts import listed as listed_facts
 from chatkeep.memory.forgetting import Forgetter, delete_thread
 from chatkeep.memory.settings import SUMMARY_WORDS, FactKeys, Settings, as_fact_keys, as_filter
+from chatkeep.memory.transcript import ThreadInfo
 from chatkeep.memory.turn import Turn, refuse_empty_id
 from chatkeep.memory.upkeep import Job, Upkeep
 from chatkeep.memory.windows import WindowCache
-from chatkeep.messages import checked_id, checked_user, to_messages, well_formed
+from chatkeep.messages import (
+    MAX_TITLE_LENGTH,
+    as_title,
+    checked_id,
+    checked_user,
+    to_messages,
+    well_formed,
+)
 from chatkeep.models.gauge import Gauge
 from chatkeep.models.model import Model
 from chatkeep.models.opening import open_memory_model
@@ -44,7 +60,7 @@ from chatkeep.request.shares import DEFAULT_BUDGET, default_budget
 from chatkeep.request.window import MessageFilter
 from chatkeep.search import index
 from chatkeep.search.finding import find
-from chatkeep.storage import archive, threads
+from chatkeep.storage import archive, threads, tree
 from chatkeep.storage.database import Database, Location
 from chatkeep.storage.locks import Lease
 from chatkeep.storage.opening import open_database
@@ -65,16 +81,6 @@ _NEAREST_FOUND = 10
 
 # Graphs that share an InMemorySaver share its threads, so they must share their archive too.
 _in_memory: WeakKeyDictionary[InMemorySaver, Database] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class ThreadInfo:
-    thread_id: str
-    user_id: str | None
-    messages: int
-    updated_at: str | None
-    paused: bool
-    title: str | None = None
 
 
 class Memory:
@@ -152,11 +158,16 @@ class Memory:
         self.vectors = self.upkeep.vectors = vectors.Vectors(self.db, embeddings)
 
     def turn(
-        self, thread_id: str, user_id: str | None = None, *, timezone: str | tzinfo | None = None
+        self,
+        thread_id: str,
+        user_id: str | None = None,
+        *,
+        timezone: str | tzinfo | None = None,
+        replacing: str | None = None,
     ) -> Turn:
         """One exchange on a thread, for `with` or `async with`. It holds the thread meanwhile."""
         settings = replace(self.settings, timezone=as_zone(timezone)) if timezone else None
-        return Turn(self, thread_id, user_id, settings)
+        return Turn(self, thread_id, user_id, settings, replacing)
 
     def chat_history(
         self, session_id: str, user_id: str | None = None, import_from: Any = None
@@ -216,21 +227,57 @@ class Memory:
             except Exception as error:
                 raise ModelError(f"The memory model failed: {error!r:.300}. Try again.") from error
 
-    def history(self, thread_id: str) -> list[BaseMessage]:
-        """Every message of the thread, oldest first."""
+    def history(
+        self,
+        thread_id: str,
+        *,
+        limit: int | None = None,
+        before: str | None = None,
+        after: str | None = None,
+    ) -> list[BaseMessage]:
+        """The thread's messages, oldest first: all, or the last `limit`, or those next to one."""
         thread = threads.named(self.db, checked_id(thread_id))
-        return [row.dated() for row in archive.read(self.db, archive.live(thread))]
+        ids = (None if uid is None else checked_id(uid, "A message id") for uid in (before, after))
+        return transcript.messages(self.db, thread, limit, *ids)
 
-    def threads(self, user_id: str | None = None) -> list[ThreadInfo]:
-        """The threads, or those of one user, newest first."""
-        if (user := checked_user(user_id)) is None:
-            found = threads.select(self.db, "ORDER BY t.recency DESC")
-        else:
-            found = threads.of_user(self.db, user)
-        return [
-            ThreadInfo(t.name, t.user_id, t.length, t.updated_at, bool(t.paused), t.title)
-            for t in found
-        ]
+    def threads(
+        self, user_id: str | None = None, *, limit: int | None = None, before: str | None = None
+    ) -> list[ThreadInfo]:
+        """The threads, or those of one user, newest first. A page ends `before` the next."""
+        last = None if before is None else checked_id(before, "before")
+        return transcript.thread_infos(self.db, checked_user(user_id), limit, last)
+
+    def thread(self, thread_id: str) -> ThreadInfo | None:
+        found = threads.named(self.db, checked_id(thread_id))
+        return transcript.info_of(self.db, found) if found.id else None
+
+    def users(self) -> list[str]:
+        return threads.users(self.db)
+
+    def rename(self, thread_id: str, title: str) -> None:
+        """With an empty title, it is again the first user message."""
+        if not isinstance(title, str) or len(title) > MAX_TITLE_LENGTH:
+            raise UsageError(f"A title must be text of at most {MAX_TITLE_LENGTH} characters.")
+        if not (thread := threads.named(self.db, checked_id(thread_id))).id:
+            raise UsageError(f"There is no thread {thread_id!r}.")
+        threads.set_title(self.db, thread, as_title(title))
+
+    def branches(self, thread_id: str, message_id: str) -> list[BaseMessage]:
+        """The message's alternatives, itself included, oldest first."""
+        thread = threads.named(self.db, checked_id(thread_id))
+        row = tree.located(self.db, thread, checked_id(message_id, "message_id"))
+        return branching.alternatives(self.db, thread, row)
+
+    def switch(self, thread_id: str, message_id: str) -> None:
+        """Make the message live, with what last followed it."""
+        with self.lock(thread_id) as thread:
+            row = tree.located(self.db, thread, checked_id(message_id, "message_id"))
+            if row.live:
+                return
+            branching.make_live(self.db, thread, tree.newest_leaf(self.db, thread, row.seq))
+            jobs = self.turn(thread_id).read(thread).plan_upkeep()
+        for job in jobs:
+            (self.upkeep.submit if self.background else self.upkeep.run_inline)(job)
 
     def append(self, thread_id: str, messages: Any, user_id: str | None = None) -> None:
         """Add messages without calling a model. `response_metadata["created_at"]` dates one."""
@@ -262,16 +309,18 @@ class Memory:
         user_id: str | None = None,
         *,
         limit: int = 20,
+        everywhere: bool = False,
     ) -> list[BaseMessage]:
         """Matching messages, best first. `response_metadata` has their time and thread."""
-        branch = archive.live(self._scope(thread_id, user_id))
-        index.finish(self.db, branch.thread.scope)
-        meaning = {}
-        if self.vectors and (scope := branch.thread.scope):
-            # Imported messages have no vectors until their first turn.
-            self.upkeep.run_inline(Job("embed", branch.thread.name, scope, self.settings))
-            meaning = self.vectors.nearest(branch.thread, query, _NEAREST_FOUND)
-        rows = find(self.db, branch, query, thread_id is not None, max(limit, 0), meaning)
+        if everywhere and (thread_id, user_id) != (None, None):
+            raise UsageError("everywhere=True goes with no thread_id or user_id.")
+        thread = None if everywhere else self._scope(thread_id, user_id)
+        if thread and thread.scope:
+            index.finish(self.db, thread.scope)
+            if self.vectors:  # Imported messages have no vectors until their first turn.
+                self.upkeep.run_inline(Job("embed", thread.name, thread.scope, self.settings))
+        meaning = self.vectors.nearest(thread, query, _NEAREST_FOUND) if self.vectors else {}
+        rows = find(self.db, thread, query, thread_id is not None, max(limit, 0), meaning)
         names = threads.names(self.db, [row.address // THREAD_SPAN for row in rows])
         found = [row.dated() for row in rows]
         for row, message in zip(rows, found, strict=True):
@@ -318,9 +367,10 @@ class Memory:
                 with_value = "" if value is None else f" with the value {value!r}"
                 raise UsageError(f"There is no fact named {key!r}{with_value}.")
 
-    def explain(self, thread_id: str) -> Explanation | None:
-        """The last turn's request, part by part. None if the thread has had no turn."""
-        return explanation.explain(self.db, threads.named(self.db, checked_id(thread_id)))
+    def explain(self, thread_id: str, message_id: str | None = None) -> Explanation | None:
+        """The request for that reply, or for the last. None if chatkeep did not build one."""
+        uid = None if message_id is None else checked_id(message_id, "message_id")
+        return explanation.explain(self.db, threads.named(self.db, checked_id(thread_id)), uid)
 
     def forget(
         self,
@@ -332,11 +382,12 @@ class Memory:
         older_than: timedelta | None = None,
         everywhere: bool = False,
         dry_run: bool = False,
+        sample: int = 6,
     ) -> Forgotten:
         """Erase a thread or a user, or only the part that one of the other arguments picks."""
         ids = None if thread_id is None else checked_id(thread_id), checked_user(user_id)
         _check_forget(ids != (None, None), containing, message_id, older_than, everywhere)
-        forgetter = Forgetter(self.db, self.saver, dry_run)
+        forgetter = Forgetter(self.db, self.saver, dry_run, sample)
         if containing is not None:
             erased = forgetter.containing(containing, *ids)
         elif message_id is not None:

@@ -11,16 +11,15 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from chatkeep.checkpoints.host import HostSaver
 from chatkeep.checkpoints.opening import saver_for
 from chatkeep.checkpoints.saver import Saver
-from chatkeep.memory import fact_changes, resent
+from chatkeep.memory import fact_changes, facts, resent
 from chatkeep.memory.matching import Test, contains
 from chatkeep.request.quoting import QUOTATION_TAG
 from chatkeep.search import index
-from chatkeep.storage import archive, origins, threads
+from chatkeep.storage import archive, origins, reports, threads
 from chatkeep.storage.database import Database
-from chatkeep.storage.records import THREAD_SPAN, Stored, Thread, restarted_notes
+from chatkeep.storage.records import THREAD_SPAN, Fact, Stored, Thread, restarted_notes
 
 _FINGERPRINTED = 40  # Of a whole thread's messages. A client's copy ends in one of the last.
-_SAMPLE = 6
 # Finding a message's index entries by their keys costs as much as scanning past this many others'.
 _BY_KEY_FACTOR = 50
 
@@ -33,7 +32,8 @@ class Forgotten:
     messages: int = 0
     facts: int = 0
     summaries: int = 0
-    sample: list[BaseMessage] = field(default_factory=list)  # The first few messages.
+    sample: list[BaseMessage] = field(default_factory=list)  # Some of the messages,
+    fact_sample: list[Fact] = field(default_factory=list)  # and in a dry run, of the facts.
     scrub_pending: str | None = None  # Why the bytes are still in the file, for now.
 
 
@@ -41,17 +41,19 @@ class Selection(NamedTuple):
     """Which turns are to go."""
 
     holds: Test
-    message_id: str | None = None
+    addresses: frozenset[int] = frozenset()
 
     def takes(self, row: Stored) -> bool:
-        return self.message_id in (row.uid, row.public_id) or self.holds(row.fields)
+        return row.address in self.addresses or self.holds(row.fields)
 
 
 class Eraser:
     """Its methods that erase run inside `erasing`, and each takes the threads of one scope."""
 
-    def __init__(self, db: Database, saver: BaseCheckpointSaver[Any], dry_run: bool) -> None:
-        self.db, self.saver, self.dry_run = db, saver, dry_run
+    def __init__(
+        self, db: Database, saver: BaseCheckpointSaver[Any], dry_run: bool, sample: int
+    ) -> None:
+        self.db, self.saver, self.dry_run, self._sample = db, saver, dry_run, sample
         self.result = Forgotten()
         self._is_ours = isinstance(saver, Saver) and saver.database is db
         self._own_saver = cast(Saver, saver) if self._is_ours else saver_for(db)
@@ -100,7 +102,12 @@ class Eraser:
         self.fence(scope)
         for thread in chosen:
             last = archive.newest(db, thread, _FINGERPRINTED)
-            self._count(thread, thread.length, last[-4:], bool(thread.notes["summary"]))
+            self._count(
+                thread,
+                thread.length,
+                last[-max(4, self._sample // len(chosen)) :],
+                bool(thread.notes["summary"]),
+            )
             self._keep_fingerprints(thread, last)
         lone = chosen[0].user_id is None  # Then its facts that were set by hand go too.
         self._erase_facts(scope, lambda address, texts: lone or address // THREAD_SPAN in numbers)
@@ -111,6 +118,7 @@ class Eraser:
         self._unindex(scope, sum(thread.passages for thread in chosen), rows, where, list(numbers))
         for thread in chosen:
             self._delete_messages(scope, "BETWEEN ? AND ?", *thread.span)
+            reports.drop_summaries(db, thread)
         db.rows("DELETE FROM chatkeep_threads WHERE id IN LIST(?)", list(numbers))
         self._tidy_scope(scope)
 
@@ -187,11 +195,16 @@ class Eraser:
         if stale:
             thread.rewrite_notes(restarted_notes(thread.head, notes["extracted"]))
         origins.mark(self.db, "thread", thread.name, "forgotten")
+        reports.drop_summaries(self.db, thread)
         self._rebuild_state(thread)
         return doomed
 
     def _erase_facts(self, scope: int, doomed: Callable[[int, list[str]], bool]) -> bool:
         gone = fact_changes.erase(self.db, scope, doomed, self.dry_run)
+        room = self._sample - len(self.result.fact_sample) if self.dry_run else 0
+        if shown := sorted(gone - self._counted_facts)[: max(room, 0)]:
+            rows = facts.select(self.db, scope, "f.id IN LIST(?)", shown)
+            self.result.fact_sample += [row.fact for row in rows]
         self._counted_facts |= gone
         self.result.facts = len(self._counted_facts)
         self._deleted |= bool(gone)
@@ -210,7 +223,7 @@ class Eraser:
     def _delete_messages(self, scope: int, addresses: str, *parameters: Any) -> None:
         sql = f"DELETE FROM chatkeep_vectors WHERE scope = ? AND address {addresses}"
         self.db.rows(sql, scope, *parameters)
-        for table in ("unindexed", "messages"):
+        for table in ("unindexed", "reports", "messages"):
             self.db.rows(f"DELETE FROM chatkeep_{table} WHERE address {addresses}", *parameters)
 
     def _keep_fingerprints(self, thread: Thread, rows: Sequence[Stored]) -> None:
@@ -224,13 +237,14 @@ class Eraser:
         self.result.threads.append(thread.name)
         self.result.messages += messages
         self.result.summaries += summary
-        self.result.sample += [row.dated() for row in sample[: _SAMPLE - len(self.result.sample)]]
+        room = max(self._sample - len(self.result.sample), 0)
+        self.result.sample += [row.dated() for row in sample[:room]]
 
     def _checkpoints_hold(self, thread: Thread, holds: Test) -> bool:
         """They also keep turns that were paused, and summaries that have been replaced."""
-        return saver_holds(self.saver, thread.name, holds) or bool(
-            thread.paused and holds(threads.paused_values(self.db, thread))
-        )
+        paused = threads.paused_values(self.db, thread) if thread.paused else {}
+        sent = reports.summaries(self.db, thread) if thread.sent_summary else []
+        return holds([paused, sent]) or saver_holds(self.saver, thread.name, holds)
 
     def _tidy_scope(self, scope: int) -> None:
         db = self.db

@@ -12,7 +12,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from chatkeep.errors import ThreadBusyError, UsageError
 from chatkeep.memory.erasing import Eraser, Forgotten, Selection, saver_holds
 from chatkeep.memory.matching import contains
-from chatkeep.storage import archive, origins, threads
+from chatkeep.storage import archive, origins, threads, tree
 from chatkeep.storage.database import Database
 from chatkeep.storage.ids import time_of
 from chatkeep.storage.locks import Lease
@@ -28,9 +28,10 @@ class Forgetter:
     db: Database
     saver: BaseCheckpointSaver[Any]
     dry_run: bool = False
+    sample: int = 0
 
     def __post_init__(self) -> None:
-        self._eraser = Eraser(self.db, self.saver, self.dry_run)
+        self._eraser = Eraser(self.db, self.saver, self.dry_run, self.sample)
 
     def everything_of(self, thread_id: str | None, user_id: str | None) -> Forgotten:
         with self._eraser.erasing():
@@ -68,6 +69,8 @@ class Forgetter:
         """The turn that has this message."""
         within = None if thread_id is None else threads.for_user(self.db, thread_id, user_id)
         rows = archive.with_id(self.db, within, message_id)
+        if within and not rows:
+            rows = list(filter(None, [tree.find(self.db, within, message_id)]))
         numbers = list({row.address // THREAD_SPAN for row in rows})
         chosen = threads.select(self.db, "WHERE t.id IN LIST(?)", numbers)
         chosen = [thread for thread in chosen if within or user_id in (None, thread.user_id)]
@@ -82,7 +85,9 @@ class Forgetter:
         with self._eraser.erasing():
             threads.hold_scope(self.db, chosen[0].scope)
             thread = threads.named(self.db, chosen[0].name)
-            self._eraser.turns([thread], Selection(lambda value: False, message_id))
+            again = archive.with_id(self.db, thread, message_id)  # An edit may have copied it.
+            addresses = frozenset(row.address for row in (*rows, *again))
+            self._eraser.turns([thread], Selection(lambda value: False, addresses))
         return self._eraser.result
 
     def idle(self, age: timedelta, thread_id: str | None, user_id: str | None) -> Forgotten:

@@ -5,7 +5,7 @@ turns that failed or were blocked, and none of that may come back.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
@@ -75,6 +75,13 @@ def take_over(
     return current
 
 
+def go_back(turn: Turn, copy: Sequence[BaseMessage], inputs: Sequence[BaseMessage]) -> None:
+    """A host that runs again from a question that is stored wants a new answer to it."""
+    if turn.replacing is None and not inputs and copy and copy[-1].type == "human":
+        turn.replacing = copy[-1].id
+    turn.go_back_for(inputs)
+
+
 def drop(db: Database, thread_name: str, messages: Iterable[BaseMessage]) -> None:
     """These belong to a turn that was not stored, so later turns must pass over them."""
     with suppress(StorageError), db.transaction():  # It must not hide why the turn failed.
@@ -95,11 +102,16 @@ def _input_start(messages: Sequence[BaseMessage]) -> int:
 
 
 def _known_count(turn: Turn, copy: Sequence[BaseMessage]) -> int:
-    """How many messages reach to the last one that the thread has."""
-    known: set[str] | dict[str, int] = turn.window.positions
-    if len(copy) > 1 and turn.window.before and not any(m.id in known for m in reversed(copy)):
-        known = archive.known_ids(turn.memory.db, turn.thread, [m.id for m in copy if m.id])
-    return next((i for i in range(len(copy), 0, -1) if copy[i - 1].id in known), 0)
+    """How many messages reach to the last one that the thread has, on any branch."""
+
+    def reaching(known: Container[str | None]) -> int:
+        return next((i for i in range(len(copy), 0, -1) if copy[i - 1].id in known), 0)
+
+    count = reaching(turn.window.positions)
+    if len(copy) > max(count, 1) and turn.thread.id:
+        rest = [message.id for message in copy[count:] if message.id]
+        return max(count, reaching(archive.stored_ids(turn.memory.db, turn.thread, rest)))
+    return count
 
 
 def _may_hold_forgotten(db: Database, thread: Thread, follows_head: bool) -> bool:

@@ -52,7 +52,8 @@ def recall(turn: "Turn", conversation: list[BaseMessage], frame: Frame) -> Recal
     ]
     known = [replace(row.fact, created_at=turn.clock.day(row.fact.created_at)) for row in rows]
     settled = sum(row.id <= thread.settled_facts for row in rows)
-    return Recalled(known, found, query.terms, settled, allowance)
+    ids = {fact: row.id for fact, row in zip(known, rows, strict=True)}
+    return Recalled(known, found, query.terms, settled, allowance, ids)
 
 
 def _within_need(turn: "Turn", query: Query, need: Need, shown: range) -> tuple[list[Excerpt], int]:

@@ -26,7 +26,7 @@ def without_copy(
     stored = {message.id: message for message in window.messages}
     said = max((i for i, m in enumerate(messages) if role_of(m) == "user"), default=len(messages))
     earlier = messages[: min(said, len(messages) - 1)]
-    if not earlier:
+    if not (messages and earlier):
         return identified(messages, stored)
     edits = [m for m in earlier if m.id in stored and m.content != stored[m.id].content]
     known = _known_ids(db, branch, window, earlier)
@@ -61,8 +61,8 @@ def _known_ids(
     given = [message.id for message in earlier if message.id]
     known = {uid for uid in given if uid in window.positions}
     outside = [uid for uid in given if uid not in known]
-    if outside and (known or not window.messages):  # Only then, as this reads the whole thread.
-        known |= archive.known_ids(db, branch.thread, outside)
+    if outside and (known or not window.messages):
+        known |= archive.stored_ids(db, branch.thread, outside, live_only=True)
     return known
 
 

@@ -7,7 +7,7 @@ from langchain_core.messages import BaseMessage
 from chatkeep.memory import appending, fact_changes
 from chatkeep.messages import storable, strings
 from chatkeep.request.quoting import without_quotations
-from chatkeep.storage import archive
+from chatkeep.storage import archive, reports
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Notes, Stored, Thread, Window, restarted_notes
 
@@ -37,7 +37,9 @@ def write(
     times = {uid: row.created_at for uid, row in replaced.items()}
     fresh = [_without_quotations(storable(message)) for message in conversation[same:]]
     added = appending.add(db, thread, fresh, times=times, answered_together=True)
-    fact_changes.carry_over(db, thread, [(replaced[r.uid], r) for r in added if r.uid in replaced])
+    stored_again = [(replaced[row.uid], row) for row in added if row.uid in replaced]
+    fact_changes.carry_over(db, thread, stored_again)
+    reports.carry_over(db, stored_again)
 
     if replaced:
         notes = _after_edit(notes, start, added, replaced)

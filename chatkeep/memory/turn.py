@@ -10,13 +10,14 @@ from langchain_core.messages import BaseMessage, SystemMessage
 
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import StorageError, UsageError
-from chatkeep.memory import resent, storing, surrounding, windows
+from chatkeep.memory import branching, resent, storing, surrounding, windows
+from chatkeep.memory.explanation import Explanation, from_report
 from chatkeep.memory.recall import recall
 from chatkeep.memory.settings import Settings
 from chatkeep.memory.summaries import summary_target
 from chatkeep.memory.tool_loop import ToolLoop, steps_start
 from chatkeep.memory.upkeep import Job, Kind
-from chatkeep.messages import checked_id, checked_user, last_input, to_messages
+from chatkeep.messages import checked_id, checked_user, last_input, role_of, to_messages
 from chatkeep.request.builder import Materials, Recalled, Report, Request, build
 from chatkeep.request.clock import Clock
 from chatkeep.request.prompt import Frame, tool_schemas
@@ -24,7 +25,7 @@ from chatkeep.request.repair import Repairer, split_turns
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import PastTurn, Presenter
 from chatkeep.search import index
-from chatkeep.storage import archive, threads
+from chatkeep.storage import archive, reports, threads
 from chatkeep.storage.locks import Lease
 from chatkeep.storage.records import Branch, Notes, Thread, Window
 
@@ -61,7 +62,10 @@ class Turn:
         thread_id: str,
         user_id: str | None = None,
         settings: Settings | None = None,
+        replacing: str | None = None,
     ) -> None:
+        self.replacing = None if replacing is None else checked_id(replacing, "replacing")
+        self.rewound_to: int | None = None  # The seq that it follows, if that is not the head.
         self.memory, self.settings = memory, settings or memory.settings
         self.thread_id, self.user_id = checked_id(thread_id), checked_user(user_id)
         self.lock_timeout = memory.lock_timeout
@@ -111,7 +115,7 @@ class Turn:
         )
         if frame != self._frame:
             self._frame, self.loop = frame, None
-        conversation = self.conversation(self.new_messages(_not_empty(messages)))
+        conversation = self._conversation_with(messages)
         said = last_input(conversation).content
         if self._recalled is None or self._recalled[0] != said:  # Once for a whole tool loop.
             self._recalled = said, self.recall(conversation, frame)
@@ -136,7 +140,9 @@ class Turn:
 
     def _commit(self, messages: Any) -> None:
         self._check_open()
-        conversation = self.conversation(self.new_messages(_not_empty(messages)))
+        conversation = self._conversation_with(messages)
+        if conversation == self.window.messages and self.replacing:
+            raise UsageError("There are no messages. Give the new reply.")
         report = self._request.with_usage(conversation[-1]).report if self._request else None
         if self._request and self._frame:
             self.gauge.calibrate(self._request.messages, conversation[-1], self._frame.tools)
@@ -144,6 +150,21 @@ class Turn:
             self.store(conversation, report)
         finally:
             self.release()
+
+    def explain(self) -> Explanation | None:
+        """The last `request`, part by part."""
+        if self._request is None:
+            return None
+        report = self._request.report
+        summary = self.notes["summary"] if "summary" in report else ""
+        return from_report(self.memory.db, self.thread, report, summary)
+
+    def _conversation_with(self, given: Any) -> list[BaseMessage]:
+        messages = [] if given is None else to_messages(given)
+        if not (messages or self.replacing):
+            raise UsageError("There are no messages. Give this turn's, starting with the input.")
+        self.go_back_for(messages)
+        return self.conversation(self.new_messages(messages))
 
     @property
     def is_open(self) -> bool:
@@ -220,25 +241,46 @@ class Turn:
     def read(self, thread: Thread) -> Self:
         """Start from the end of the live branch. Alone, without `open`, it serves for a preview."""
         self.thread, self.branch, self.notes = thread, archive.live(thread), thread.notes.copy()
-        if cached := self.memory.windows.get(thread, self.settings.budget):
+        head = thread.head if self.rewound_to is None else self.rewound_to
+        if head != thread.head:
+            self.branch = archive.branch_to(self.memory.db, thread, head)
+            self.notes = branching.notes_on(self.memory.db, self.branch, head)
+        if head == thread.head and (
+            cached := self.memory.windows.get(thread, self.settings.budget)
+        ):
             turns = self._size(cached)
             found = windows.bounded(cached, turns, self.shares, self.notes["summarized"])
-        elif thread.head:
-            found = windows.load(self.memory.db, thread, self._size, self.shares)
+        elif head:
+            summarized = self.notes["summarized"]
+            found = windows.load(self.memory.db, thread, head, summarized, self._size, self.shares)
         else:
             found = Window(), []
         self.window, self._sized = found[0], (found[0].messages, found[1])
         return self
 
+    def rewind(self, seq: int) -> None:
+        """Start from the branch that ends at this message instead."""
+        self.rewound_to = seq
+        self.read(self.thread)
+
+    def go_back_for(self, messages: Sequence[BaseMessage]) -> None:
+        """With `replacing`: to before that user message if these have a new one, or else to it."""
+        if self.replacing is not None and self.rewound_to is None:
+            edits = any(role_of(message) == "user" for message in messages)
+            self.rewind(
+                branching.starting_point(self.memory.db, self.thread, self.replacing, edits)
+            )
+
     def start_from(self, window: Window, notes: Notes) -> None:
         """Start from an earlier state of the thread, with the notes that it had then."""
         self.window = window
         self.branch = archive.branch_to(self.memory.db, self.thread, window.head)
-        summary_end = self.notes["summarized"] + bool(self.notes["offset"])
-        if self.branch.revived:
-            self.notes = notes
-        elif window.head != self.thread.head and summary_end > window.head:
-            self.notes = notes | {"extracted": self.notes["extracted"]}
+        if window.head != self.thread.head:
+            self.notes = branching.notes_on(self.memory.db, self.branch, window.head)
+            # A paused turn's checkpoint is given the thread's notes, and not those that it had.
+            are_its_own = notes != self.thread.notes
+            if are_its_own and not self.notes["summary"]:
+                self.notes = notes | {"extracted": self.notes["extracted"]}
 
     # Building a request.
 
@@ -362,7 +404,9 @@ class Turn:
                 checkpoint(kept)
             else:
                 threads.outdate_checkpoint(thread)
-            threads.save(db, thread, report)
+            if report and current:
+                reports.add(db, thread, report, self.notes["summary"])
+            threads.save(db, thread)
             jobs = self._plan_upkeep([] if follows_import else turns, window.before, report)
         self.stored, self.notes = True, thread.notes
         self.memory.windows.put(thread, self.settings.budget, kept)
@@ -421,9 +465,3 @@ class Turn:
     async def arun_upkeep(self, *kinds: Kind) -> None:
         if self.upkeep_due.keys() & (kinds or self.upkeep_due):
             await in_own_thread(self.run_upkeep, *kinds)
-
-
-def _not_empty(given: Any) -> list[BaseMessage]:
-    if not (messages := to_messages(given)):
-        raise UsageError("There are no messages. Give this turn's, starting with the user's input.")
-    return messages

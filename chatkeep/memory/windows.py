@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -11,7 +12,7 @@ from chatkeep.concurrency import reset_after_fork
 from chatkeep.messages import strings
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import PastTurn, overflow
-from chatkeep.storage import archive
+from chatkeep.storage import tree
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Stored, Thread, Window
 
@@ -34,26 +35,33 @@ def bounded(
 
 
 def load(
-    db: Database, thread: Thread, present: Present, shares: Shares
+    db: Database, thread: Thread, head: int, summarized: int, present: Present, shares: Shares
 ) -> tuple[Window, list[PastTurn]]:
-    """Read the live branch backwards until the window is full."""
+    """Read the branch that ends at `head` backwards, until the window is full."""
+    floor = thread.window_floor if head > thread.window_floor or head == thread.head else 0
+    backwards = takewhile(lambda row: row.seq > floor, tree.ancestors(db, thread, head))
     rows: list[tuple[Stored, BaseMessage]] = []
     for size in _PAGES:
-        page = archive.newest(db, thread, size, up_to=rows[0][0].parent if rows else None)
-        page = [row for row in page if row.seq > thread.window_floor]
-        rows[:0] = [(row, row.message()) for row in page]
-        read = _as_window(rows, thread.head)
-        window, turns = bounded(read, present(read), shares, thread.notes["summarized"])
+        page = list(islice(backwards, size))
+        rows[:0] = [(row, row.message()) for row in reversed(page)]
+        read = _as_window(rows, head)
+        window, turns = bounded(read, present(read), shares, summarized)
         if len(page) < size or window is not read:
             break
     return window, turns
+
+
+def reaching(db: Database, thread: Thread, head: int, first: int) -> Window:
+    """A window of any length, from the seq `first` to `head`."""
+    rows = list(takewhile(lambda row: row.seq >= first, tree.ancestors(db, thread, head)))
+    return _as_window([(row, row.message()) for row in reversed(rows)], head)
 
 
 def _as_window(rows: list[tuple[Stored, BaseMessage]], head: int) -> Window:
     window = Window(before=rows[0][0].parent if rows else head)
     for row, message in rows:
         if row.uid in window.positions:  # LangGraph's state cannot hold one id twice.
-            message.id = f"ck-{row.seq:016x}:{row.public_id}"
+            message.id = row.exact_id
         window.messages.append(message)
         window.positions[str(message.id)] = row.seq
         window.times[row.seq] = row.created_at

@@ -1,9 +1,11 @@
 """Finding, downloading and caching the embedded models' files."""
 
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from huggingface_hub import (
@@ -12,6 +14,7 @@ from huggingface_hub import (
     hf_hub_url,
     try_to_load_from_cache,
 )
+from huggingface_hub.utils.tqdm import tqdm
 from platformdirs import user_cache_path
 
 from chatkeep.errors import ModelError, UsageError
@@ -20,6 +23,20 @@ from chatkeep.models.gguf import pack
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _PACKABLE = {f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
 _SOURCE_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+
+
+progress = logging.getLogger("chatkeep.progress")
+
+
+class _LoggedBar(tqdm):
+    """The hub's own progress bar, which also logs for an interface that has no terminal."""
+
+    _bytes = 0.0
+
+    def update(self, n: float | None = 1) -> Any:
+        self._bytes += n or 0
+        progress.debug("Downloading", extra={"done": self._bytes, "total": self.total})
+        return super().update(n)
 
 
 def locate(name: str) -> Path:
@@ -57,6 +74,7 @@ def converted(
         if not target.exists():
             sources = {name: download(repository, name) for name in files}
             print(f"Packing {repository}, once...", file=sys.stderr)
+            progress.debug("Packing %s", repository)
             unfinished = target.with_suffix(".partial")
             try:
                 convert(sources, unfinished)
@@ -75,7 +93,7 @@ def download(repository: str, file: str) -> Path:
         size = get_hf_file_metadata(hf_hub_url(repository, file)).size or 0
         if size > 1e7:
             print(f"Downloading {repository} ({size / 1e9:.1f} GB), once...", file=sys.stderr)
-        return Path(hf_hub_download(repository, file))
+        return Path(hf_hub_download(repository, file, tqdm_class=_LoggedBar))
     except Exception as error:  # The hub's errors and its HTTP client's share no other base.
         cause = str(error).strip().partition("\n")[0]
         raise ModelError(

@@ -27,7 +27,8 @@ _INSTRUCTIONS = (
 
 
 def interpret(state: State, config: RunnableConfig) -> Update:
-    run, text = run_of(config), readable(last_input(state["messages"]).content)
+    run = run_of(config)
+    text = readable(last_input(run.conversation(state)).content)
     if isinstance(source := run.settings.request_fields, type):
         return _checked(_by_model(source, text, run, config))
     return _checked(_chain(source).invoke(text, config | {"tags": [TAG_NOSTREAM]}))
@@ -36,7 +37,7 @@ def interpret(state: State, config: RunnableConfig) -> Update:
 async def ainterpret(state: State, config: RunnableConfig) -> Update:
     if isinstance(source := run_of(config).settings.request_fields, type):
         return await in_own_thread(interpret, state, config)
-    text = readable(last_input(state["messages"]).content)
+    text = readable(last_input(run_of(config).conversation(state)).content)
     return _checked(await _chain(source).ainvoke(text, config | {"tags": [TAG_NOSTREAM]}))
 
 

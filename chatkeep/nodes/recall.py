@@ -18,4 +18,5 @@ async def arecall(state: State, config: RunnableConfig) -> Update:
 
 
 def _found(run: Run, recalled: Recalled) -> Update:
-    return {"recalled": recalled} | ({"erasures": run.erasures} if run.erasures else {})
+    for_resuming = {"erasures": run.erasures, "rewound_to": run.turn.rewound_to}
+    return {"recalled": recalled} | ({} if run.draft else for_resuming)

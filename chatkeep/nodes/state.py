@@ -35,6 +35,7 @@ class State(Conversation):
     recalled: Annotated[Recalled, Unsaved]  # From `recall`.
     request: Annotated[Request, Unsaved]  # From `trim`.
     erasures: str  # In a subgraph, from `recall`. A paused turn cannot go on once it has changed.
+    rewound_to: int | None  # Likewise: the message that the turn follows, if that is not the last.
 
 
 Update = dict[str, Any]

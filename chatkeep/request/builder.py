@@ -19,6 +19,7 @@ from chatkeep.request.shares import Shares
 from chatkeep.request.window import PastTurn, Presenter, total
 from chatkeep.search.ranking import Excerpt
 from chatkeep.storage.records import Fact, Thread
+from chatkeep.storage.reports import checksum
 
 _CALL_TOKENS = 100  # About what a tool call and a short result take.
 _USUAL_STEPS = 10
@@ -31,6 +32,8 @@ class Report(TypedDict):
     facts_sent: int
     recalled: list[tuple[int, int, int]]  # Address, start and end.
     left_out: dict[str, int]
+    facts: NotRequired[list[int]]  # Their ids.
+    summary: NotRequired[int]  # Its checksum.
     reported_tokens: NotRequired[int]
     cached_tokens: NotRequired[int]
 
@@ -42,6 +45,7 @@ class Recalled:
     query: Mapping[str, float] = field(default_factory=dict)
     settled: int = 0  # How many of the facts stood in the system message at the last summary.
     allowance: int = 0  # The most tokens that the excerpts may take.
+    fact_ids: Mapping[Fact, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -152,6 +156,10 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
             "excerpts": sum(not _within(e, excerpts) for e in recalled.excerpts),
         },
     )
+    if settled or relevant:
+        report["facts"] = [recalled.fact_ids[fact] for fact in (*settled, *relevant)]
+    if summary:
+        report["summary"] = checksum(materials.summary)
     request = Request(messages, report)
     clearly_fits = request.tokens + 50 < shares.total * 0.9
     return request, 0 if clearly_fits else outside + counter.messages(messages) - shares.total

@@ -11,32 +11,34 @@ from chatkeep.search.ranking import rough_scores, top
 from chatkeep.search.terms import comparable
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
-from chatkeep.storage.records import THREAD_SPAN, Branch, Stored
+from chatkeep.storage.records import THREAD_SPAN, Stored, Thread
 
 _PAGE = 200
 _EVERYTHING = 1 << 40
 
 
 def find(
-    db: Database, branch: Branch, text: str, alone: bool, limit: int, meaning: Mapping[Place, float]
+    db: Database,
+    thread: Thread | None,
+    text: str,
+    alone: bool,
+    limit: int,
+    meaning: Mapping[Place, float],
 ) -> list[Stored]:
-    """Best first. If `alone`, only in the branch's own thread."""
+    """Best first: in the thread's scope, in the thread `alone`, or without one everywhere."""
     if not (query := query_for(text)):
-        return list(islice(_scan(db, branch, text, alone), limit))
-    if alone:
-        meaning = {p: m for p, m in meaning.items() if p[0] // THREAD_SPAN == branch.thread.id}
-    lookup = Lookup(db, branch.thread, alone)
-    found = list(
-        islice(_matching(db, branch, query, lookup, max(DEPTH, 6 * limit), meaning), limit)
-    )
+        return list(islice(_scan(db, thread, text, alone), limit))
+    if thread and alone:
+        meaning = {p: m for p, m in meaning.items() if p[0] // THREAD_SPAN == thread.id}
+    lookup = Lookup(db, thread, alone)
+    found = list(islice(_matching(db, query, lookup, max(DEPTH, 6 * limit), meaning), limit))
     if len(found) < limit and lookup.was_cut_short:
-        return list(islice(_matching(db, branch, query, lookup, _EVERYTHING, meaning), limit))
+        return list(islice(_matching(db, query, lookup, _EVERYTHING, meaning), limit))
     return found
 
 
 def _matching(
     db: Database,
-    branch: Branch,
     query: Query,
     lookup: Lookup,
     depth: int,
@@ -47,15 +49,15 @@ def _matching(
     addresses = list(dict.fromkeys(address for address, _ in top(scores, scores, len(scores))))
     for start in range(0, len(addresses), _PAGE):
         rows = archive.load(db, page := addresses[start : start + _PAGE])
-        yield from (rows[a] for a in page if a in rows and branch.holds(a, rows[a].live))
+        yield from (rows[a] for a in page if a in rows and rows[a].live)
 
 
-def _scan(db: Database, branch: Branch, text: str, alone: bool) -> Iterator[Stored]:
+def _scan(db: Database, within: Thread | None, text: str, alone: bool) -> Iterator[Stored]:
     """The index lacks very common words and punctuation, so those are looked for by reading."""
     if not (wanted := comparable(text)):
         return
     pattern = re.compile(rf"(?<![a-z\d]){re.escape(wanted)}(?![a-z\d])")
-    clause = "WHERE t.scope = ? ORDER BY t.recency DESC"
-    for thread in [branch.thread] if alone else threads.select(db, clause, branch.thread.scope):
+    user_id = within.user_id if within else None
+    for thread in [within] if within and alone else threads.page(db, user_id):
         rows = archive.read(db, archive.live(thread))
         yield from (row for row in rows if pattern.search(comparable(row.text)))

@@ -21,6 +21,8 @@ _MOST_MISTYPED = 2
 _RARE = 30  # Only a word in fewer passages than this is taken for what a typo meant.
 _OTHER_SPELLING = 0.7  # What it counts for, beside the word itself.
 _WHERE = "FROM chatkeep_postings WHERE scope = ? AND address BETWEEN ? AND ?"
+_ANYWHERE = _WHERE.replace("= ?", "IN (SELECT id FROM chatkeep_scopes WHERE id > ?)")
+_SCOPES_FOR_GUESSING = 200  # Every other spelling is looked for in every scope.
 
 
 class Matches(NamedTuple):
@@ -29,12 +31,19 @@ class Matches(NamedTuple):
 
 
 class Lookup:
-    """In the thread's scope or, if `alone`, in the thread itself."""
+    """In the thread's scope or, if `alone`, in the thread itself. Without a thread, everywhere."""
 
-    def __init__(self, db: Database, thread: Thread, alone: bool = False) -> None:
-        self._db, self._within = db, (thread.scope, *(thread.span if alone else (0, 1 << 62)))
+    def __init__(self, db: Database, thread: Thread | None, alone: bool = False) -> None:
+        self._db, self.was_cut_short, self._may_guess = db, False, True
+        if thread is None:
+            self._where, self._within = _ANYWHERE, (0, 0, 1 << 62)
+            sql = "SELECT coalesce(sum(passages), 0), count(DISTINCT scope) FROM chatkeep_threads"
+            self.passages, scopes = map(int, db.rows(sql)[0])
+            self._may_guess = scopes <= _SCOPES_FOR_GUESSING
+            return
+        first, last = thread.span if alone else (0, 1 << 62)
+        self._where, self._within = _WHERE, (thread.scope, first, last)
         self.passages = thread.passages
-        self.was_cut_short = False
         if (thread.user_id is not None or not thread.id) and not alone:
             sql = "SELECT sum(passages) FROM chatkeep_threads WHERE scope = ?"
             self.passages = int(db.value(sql, thread.scope) or 0)
@@ -52,7 +61,7 @@ class Lookup:
         depth = depth if len(wanted) <= _FEW_TERMS else depth // 3
         terms = {known_key(term): term for term in wanted}
         counts, own = self._counts(terms, depth), set(terms)
-        if guess and (others := self._other_spellings(query, counts, depth)):
+        if guess and self._may_guess and (others := self._other_spellings(query, counts, depth)):
             others = {key: term for key, term in others.items() if key not in own}
             terms, counts = terms | others, counts | self._counts(others, depth)
 
@@ -71,7 +80,7 @@ class Lookup:
 
         rare, common = _by_rarity(counts, depth)
         self.was_cut_short = bool(common)
-        select = f"SELECT term, address, part, weight {_WHERE}"
+        select = f"SELECT term, address, part, weight {self._where}"
         if rare:
             collect(f"{select} AND term IN LIST(?)", rare)
         elif common:  # Start from the passages that are most about the least common term.
@@ -85,7 +94,7 @@ class Lookup:
 
     def _counts(self, keys: Iterable[int], most: int) -> dict[int, int]:
         rows = self._db.rows(
-            f"SELECT wanted.value, (SELECT count(*) FROM (SELECT 1 {_WHERE} "
+            f"SELECT wanted.value, (SELECT count(*) FROM (SELECT 1 {self._where} "
             "AND term = wanted.value LIMIT ?) found) FROM EACH(?) wanted",
             *(*self._within, most, list(keys)),
         )
@@ -96,7 +105,8 @@ class Lookup:
     ) -> dict[int, str]:
         """Their keys, each with the term that it stands in for."""
         others: dict[int, str] = {}
-        sql = f"SELECT DISTINCT term FROM (SELECT term {_WHERE} AND term BETWEEN ? AND ? LIMIT ?) t"
+        in_range = f"SELECT term {self._where} AND term BETWEEN ? AND ? LIMIT ?"
+        sql = f"SELECT DISTINCT term FROM ({in_range}) found"
         for term in query.inflected[:_MOST_INFLECTED]:
             for first, last in spellings.form_ranges(term):
                 forms = self._db.rows(sql, *self._within, first, last, depth)[:_MOST_FORMS]

@@ -35,16 +35,18 @@ class Vectors:
         self._embeddings = embeddings
         self._embedder: int | None = None
 
-    def nearest(self, thread: Thread, text: str, count: int = _NEAREST) -> dict[Place, float]:
+    def nearest(
+        self, thread: Thread | None, text: str, count: int = _NEAREST
+    ) -> dict[Place, float]:
         """The passages that stand out, each with how far: from 0 to 1 for the nearest."""
-        if not self._db.rows(
-            "SELECT 1 FROM chatkeep_vectors WHERE scope = ? LIMIT 1", thread.scope
-        ):
+        scopes = (thread.scope, thread.scope) if thread else (0, 1 << 62)
+        sql = "SELECT 1 FROM chatkeep_vectors WHERE scope BETWEEN ? AND ? LIMIT 1"
+        if not self._db.rows(sql, *scopes):
             return {}
         try:
             embedder = self._identify()
             query = _packed(self._embeddings.embed_query(text[-_LONGEST_QUERY:]))
-            return self._compare(thread, embedder, query, count)
+            return self._compare(scopes, embedder, query, count)
         except Exception as error:
             logger.warning("Recalling by words alone, as the embedder failed: %s", type(error))
             return {}
@@ -121,12 +123,12 @@ class Vectors:
             )
 
     def _compare(
-        self, thread: Thread, embedder: int, query: bytes, count: int
+        self, scopes: tuple[int, int], embedder: int, query: bytes, count: int
     ) -> dict[Place, float]:
         rows = self._db.rows(
-            "SELECT address, part, vector FROM chatkeep_vectors WHERE scope = ? AND embedder = ? "
-            "ORDER BY address DESC LIMIT ?",
-            *(thread.scope, embedder, REACH),
+            "SELECT address, part, vector FROM chatkeep_vectors WHERE scope BETWEEN ? AND ? "
+            "AND embedder = ? ORDER BY scope DESC, address DESC LIMIT ?",
+            *(*scopes, embedder, REACH),
         )
         if not rows:
             return {}

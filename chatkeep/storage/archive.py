@@ -21,7 +21,7 @@ _FACT_COLUMNS = """
 """
 
 
-def _select(db: Database, clause: str, *parameters: Any) -> list[Stored]:
+def select(db: Database, clause: str, *parameters: Any) -> list[Stored]:
     return [
         Stored(*row) for row in db.rows(f"SELECT * FROM chatkeep_messages {clause}", *parameters)
     ]
@@ -45,7 +45,7 @@ def load_best(db: Database, addresses: list[int], large: int) -> list[Stored]:
 
 
 def load(db: Database, addresses: Iterable[int]) -> dict[int, Stored]:
-    return {row.address: row for row in _select(db, "WHERE address IN LIST(?)", list(addresses))}
+    return {row.address: row for row in select(db, "WHERE address IN LIST(?)", list(addresses))}
 
 
 def times(db: Database, thread: Thread, seqs: Iterable[int]) -> dict[int, str]:
@@ -74,15 +74,29 @@ def read(db: Database, branch: Branch, after: int = 0) -> Iterator[Stored]:
     return (row for row in rows if branch.holds(row.address, row.live))
 
 
-def newest(db: Database, thread: Thread, count: int, up_to: int | None = None) -> list[Stored]:
-    """The last live messages, or the last up to a seq, oldest first."""
-    return _select(
+def newest(
+    db: Database, thread: Thread, count: int, up_to: int | None = None, live_only: bool = True
+) -> list[Stored]:
+    """The last messages, or the last up to a seq, oldest first."""
+    return select(
         db,
-        "WHERE address BETWEEN ? AND ? AND live = 1 ORDER BY address DESC LIMIT ?",
+        f"WHERE address BETWEEN ? AND ? {'AND live = 1' * live_only} ORDER BY address DESC LIMIT ?",
         thread.address(0),
         thread.address(thread.head if up_to is None else up_to),
         count,
     )[::-1]
+
+
+def following(db: Database, thread: Thread, seq: int, count: int) -> list[Stored]:
+    """The first live messages after a seq."""
+    clause = "WHERE address > ? AND address <= ? AND live = 1 ORDER BY address LIMIT ?"
+    return select(db, clause, thread.address(seq), thread.address(thread.head), count)
+
+
+def with_uid(db: Database, thread: Thread, uid: str) -> list[Stored]:
+    """By the index, which holds only the start of an id."""
+    clause = "WHERE substr(uid, 1, 64) = ? AND uid = ? AND address + 0 BETWEEN ? AND ?"
+    return select(db, clause, uid[:64], uid, *thread.span)
 
 
 def live_seqs(db: Database, thread: Thread) -> list[int]:
@@ -99,24 +113,36 @@ def with_id(db: Database, thread: Thread | None, message_id: str) -> list[Stored
     span = thread.span if thread else (0, 1 << 62)
     # A repeated id is stored behind a prefix of 20 characters.
     clause = "WHERE address BETWEEN ? AND ? AND (uid = ? OR substr(uid, 21) = ?)"
-    rows = _select(db, clause, *span, message_id, message_id)
+    rows = select(db, clause, *span, message_id, message_id)
     return [row for row in rows if message_id in (row.uid, row.public_id)]
 
 
-def known_ids(db: Database, thread: Thread, uids: list[str]) -> set[str]:
-    rows = _select(db, "WHERE address BETWEEN ? AND ? AND uid IN LIST(?)", *thread.span, uids)
-    return {row.uid for row in rows if row.live}
+def stored_ids(db: Database, thread: Thread, uids: list[str], live_only: bool = False) -> set[str]:
+    rows = db.rows(
+        "SELECT uid FROM chatkeep_messages WHERE substr(uid, 1, 64) IN LIST(?) "
+        "AND address + 0 BETWEEN ? AND ? AND live >= ?",
+        *([uid[:64] for uid in uids], *thread.span, int(live_only)),
+    )
+    return {uid for (uid,) in rows} & set(uids)
 
 
 def branch_to(db: Database, thread: Thread, seq: int) -> Branch:
     """The branch that ends at this message."""
-    revived = set()
+    revived: set[int] = set()
     while seq and seq != thread.head:
-        row = load(db, [thread.address(seq)])[thread.address(seq)]
-        if row.live:
-            break
-        revived.add(seq)
-        seq = row.parent
+        page = db.rows(
+            "SELECT address - ?, parent, live FROM chatkeep_messages WHERE address BETWEEN ? AND ? "
+            "ORDER BY address DESC LIMIT ?",
+            *(thread.address(0), thread.address(0), thread.address(seq), _PAGE),
+        )
+        if not page or page[0][0] != seq:
+            raise UsageError(f"That part of thread {thread.name!r} has been forgotten.")
+        for number, parent, is_live in page:
+            if number == seq:
+                if is_live:
+                    return Branch(thread, seq, frozenset(revived))
+                revived.add(seq)
+                seq = parent
     return Branch(thread, seq, frozenset(revived))
 
 
@@ -234,7 +260,15 @@ def copy(db: Database, source: Thread, name: str) -> None:
         "WHERE address BETWEEN ? AND ?",
         *(shift, *source.span),
     )
-    copied = replace(source, settled_at=-1, name=name, id=target.id, scope=target.scope, revision=0)
+    copied = replace(
+        source,
+        settled_at=-1,
+        sent_summary=0,
+        name=name,
+        id=target.id,
+        scope=target.scope,
+        revision=0,
+    )
     copied.rewrite_notes(source.notes)
     threads.save(db, copied)
     threads.set_title(db, copied, source.title)

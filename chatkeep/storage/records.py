@@ -63,6 +63,7 @@ class Thread:
     settled_facts: int = 0  # Facts up to this id stand in the system message,
     settled_at: int = -1  # until the summary has moved on from this seq.
     quotes: int = 0  # 1 if it has had checkpoints from inside a turn, which may quote others.
+    sent_summary: int = 0  # The checksum of the last summary that a report has named.
     host_erasures: str = "0 0"  # `hosts.erasures`, when a host's turn was last stored.
     notes: Notes = field(default_factory=blank_notes)
     updated_at: str | None = None
@@ -178,13 +179,22 @@ class Stored:
         data = {**self.fields, "id": self.uid, **overrides}
         return messages_from_dict([{"type": data["type"], "data": data}])[0]
 
+    @property
+    def role(self) -> str:
+        return speaker({key: self.fields.get(key) for key in ("role", "type")})
+
+    @property
+    def exact_id(self) -> str:
+        """An id that no other message of the thread has, though an edit keeps the usual one."""
+        return f"ck-{self.seq:016x}:{self.public_id}"
+
     def as_given(self) -> BaseMessage:
         """With nothing of ours added."""
         return self.message(id=given_id(self.uid))
 
-    def dated(self) -> BaseMessage:
+    def dated(self, uid: str | None = None) -> BaseMessage:
         metadata = self.fields.get("response_metadata", {}) | {"created_at": self.created_at}
-        return self.message(id=self.public_id, response_metadata=metadata)
+        return self.message(id=uid or self.public_id, response_metadata=metadata)
 
 
 def encode(message: BaseMessage) -> str:

@@ -121,6 +121,22 @@ _SECOND = (
     ) CLUSTERED""",
     "CREATE TABLE chatkeep_reindexing (thread BIGINT PRIMARY KEY, seq BIGINT NOT NULL)",
     "INSERT INTO chatkeep_reindexing SELECT id, last_seq FROM chatkeep_threads WHERE last_seq > 0",
+    "ALTER TABLE chatkeep_threads ADD COLUMN sent_summary BIGINT NOT NULL DEFAULT 0",
+    "DROP INDEX chatkeep_threads_scope",
+    "CREATE INDEX chatkeep_threads_scope ON chatkeep_threads (scope, recency)",
+    "CREATE INDEX chatkeep_messages_uid ON chatkeep_messages (substr(uid, 1, 64))",
+    "CREATE INDEX chatkeep_messages_left ON chatkeep_messages (parent, address) WHERE live = 0",
+    # `reports.py` says what these hold.
+    "CREATE TABLE chatkeep_reports (address BIGINT PRIMARY KEY, report TEXT NOT NULL)",
+    "INSERT INTO chatkeep_reports SELECT id * 4294967296 + head, report FROM chatkeep_threads "
+    "WHERE report IS NOT NULL AND head > 0",
+    "ALTER TABLE chatkeep_threads DROP COLUMN report",
+    """CREATE TABLE chatkeep_summaries (
+        thread BIGINT NOT NULL,
+        checksum BIGINT NOT NULL,
+        summary TEXT NOT NULL,
+        PRIMARY KEY (thread, checksum)
+    )""",
     # Very long messages, each with the first of its passages that the index lacks.
     "CREATE TABLE chatkeep_unindexed (address BIGINT PRIMARY KEY, part INTEGER NOT NULL)",
     # Erasures whose bytes may still be in the file or, once it was rewritten, in its WAL.

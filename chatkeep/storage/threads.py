@@ -26,6 +26,7 @@ _WRITTEN = (
     "settled_at",
     "quotes",
     "host_erasures",
+    "sent_summary",
     "updated_at",
 )
 _COLUMNS = (
@@ -61,6 +62,30 @@ def named(db: Database, name: str) -> Thread:
 
 def of_user(db: Database, user_id: str) -> list[Thread]:
     return select(db, "WHERE s.user_id = ? ORDER BY t.recency DESC", user_id)
+
+
+def page(
+    db: Database, user_id: str | None, limit: int | None = None, before: str | None = None
+) -> list[Thread]:
+    """Newest first, from just after the thread named `before`."""
+    conditions, values = ["1 = 1"], list[Any]()
+    if user_id is not None:
+        conditions.append("t.scope = ?")
+        values.append(user_scope(db, user_id).scope)
+    if before is not None:
+        if not (
+            found := db.rows("SELECT recency, id FROM chatkeep_threads WHERE name = ?", before)
+        ):
+            raise UsageError(f"There is no thread {before!r}.")
+        conditions.append("t.recency <= ? AND (t.recency < ? OR t.id < ?)")
+        values += [found[0][0], *found[0]]
+    clause = f"WHERE {' AND '.join(conditions)} ORDER BY t.recency DESC, t.id DESC LIMIT ?"
+    return select(db, clause, *values, 1 << 62 if limit is None else limit)
+
+
+def users(db: Database) -> list[str]:
+    sql = "SELECT user_id FROM chatkeep_scopes WHERE user_id IS NOT NULL ORDER BY user_id"
+    return [user_id for (user_id,) in db.rows(sql)]
 
 
 def names(db: Database, numbers: list[int]) -> dict[int, str]:
@@ -156,8 +181,8 @@ def _move(db: Database, thread: Thread, scope: int) -> None:
     thread.erasures = db.value("SELECT erasures FROM chatkeep_scopes WHERE id = ?", scope)
 
 
-def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) -> None:
-    """End a write that `claim` began. A `report` replaces that of the last request.
+def save(db: Database, thread: Thread) -> None:
+    """End a write that `claim` began.
 
     The notes are left to upkeep, unless `Thread.rewrite_notes` was called.
     """
@@ -166,14 +191,13 @@ def save(db: Database, thread: Thread, report: Mapping[str, Any] | None = None) 
         "notes = CASE WHEN edits = ? THEN notes ELSE ? END, "
         "summary_due = CASE WHEN edits = ? THEN summary_due ELSE 0 END, "
         f"{'' if thread.paused else 'paused_request = NULL, paused_values = NULL, '}"
-        "report = coalesce(?, report), revision = revision + 1, "
+        "revision = revision + 1, "
         "recency = (SELECT max(recency) + 1 FROM chatkeep_threads) "
         "WHERE id = ? AND revision = ? RETURNING id",
         *(getattr(thread, column) for column in _WRITTEN),
         thread.edits,
         json.dumps(thread.notes, ensure_ascii=False),
         thread.edits,
-        report and json.dumps(report),
         thread.id,
         thread.revision,
     )

@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import sys
+import termios
 import threading
 from pathlib import Path
 
@@ -228,6 +229,23 @@ def test_the_chat_in_a_terminal(provider, path):
     provider.answer = usual_answer
     terminal.type("\x1b[A\r", then="thank you.")
 
+    terminal.type("/retry\r", then="thank you.")
+    os.write(terminal.ours, b"/edit\r")
+    terminal.expect(PROMPT, "/edit try again")
+    terminal.type(" please\r", then="thank you.")
+    assert text_of(provider.bodies[-1]["messages"][-1]) == "try again please"
+    terminal.type("/edit try again\r", then="thank you.")
+    terminal.type("/rename My title\r", then="\n")
+    terminal.type("/threads\r", then="My title")
+
+    def while_typing_ahead(body):
+        echoes.append(termios.tcgetattr(terminal.ours)[3] & termios.ECHO)
+        return usual_answer(body)
+
+    echoes, provider.answer = [], while_typing_ahead
+    terminal.type("/retry\r", then="thank you.")
+    assert echoes == [0]  # An echoed Enter would make the reply be drawn twice.
+
     finished = threading.Event()
     provider.answer = lambda body: (
         terminal.process.send_signal(signal.SIGINT) or str(finished.wait(60))
@@ -246,3 +264,11 @@ def test_it_recalls_and_searches_by_meaning_where_the_extra_is_installed(provide
     assert as_json("search", "spouse", "--user", "u")[0]["content"] == "My wife teaches chemistry."
     chatkeep("ask", "我爱人教什么？", "--thread", "b", "--user", "u", "--facts", "off")
     assert "user: My wife teaches chemistry." in text_of(provider.bodies[-1]["messages"][-1])
+
+
+def test_search_in_the_chat_finds_what_why_has_shown(path):
+    with Memory(path) as memory:
+        memory.append("other", ["The parrot is Zanzibar."], "u")
+    shown = chatkeep("chat", "--user", "u", stdin="Which parrot?\n/why\n/search Zanzibar\n")
+    assert shown.stdout.count("The parrot is Zanzibar.") == 2
+    assert "Nothing matched" not in shown.stderr

@@ -1,4 +1,4 @@
-"""Turns, failures, edits, forks, upkeep and reopening in any order, against a plain list."""
+"""Turns, failures, edits, branches, upkeep and reopening in any order, against a plain list."""
 
 import itertools
 import json
@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 
 import chatkeep
-from tests.support.fakes import Fake, assert_valid, on, texts
+from tests.support.fakes import Fake, assert_valid, flat, on, texts
 
 KEPT = 6
 
@@ -32,6 +32,7 @@ class Thread(RuleBasedStateMachine):
         self.gate.set()
         self.words = (f"w{n}x" for n in itertools.count())
         self.expected, self.gone, self.snapshots = [], set(), []
+        self.left, self.states = [], []
         self.open()
 
     def open(self):
@@ -65,6 +66,7 @@ class Thread(RuleBasedStateMachine):
     def become(self, expected):
         self.gone = (self.gone | set(self.expected)) - set(expected)
         self.expected = expected
+        self.states.append(expected)
         self.snapshots = [*self.snapshots[-2:], (self.graph.get_state(on("t")).config, expected)]
 
     def answer(self, config, history):
@@ -128,6 +130,42 @@ class Thread(RuleBasedStateMachine):
         at = self.expected.index(target.text)
         self.become([*self.expected[:at], *new, *self.expected[at + 1 :]])
 
+    def question(self, pick):
+        """One that was answered by itself, at any depth, with its place in the history."""
+        history = self.graph.memory.history("t")
+        kinds = "".join(message.type[0] for message in history)
+        places = [found.start() for found in re.finditer("(?<!h)ha", kinds)]
+        return (places[pick % len(places)], history) if places else (None, history)
+
+    @rule(pick=st.integers(0, 100), edits=st.booleans())
+    def replace(self, pick, edits):
+        at, history = self.question(pick)
+        if at is None:
+            return
+        before, text = self.expected, self.new_text() if edits else None
+        self.model.reply = self.new_text()
+        self.graph.invoke(text, thread_id="t", replacing=history[at].id)
+        assert_valid(self.model.last)
+        self.become([*before[:at], text or before[at], self.model.reply])
+        sent = set(re.findall(r"w\d+x", flat(self.model.last)))
+        assert sent <= self.live_words()
+        self.left.append((at + (not edits), before))
+
+    @precondition(lambda self: self.left)
+    @rule(pick=st.integers(0, 100))
+    def switch(self, pick):
+        """To a branch that was left, if its fork is still on the live one."""
+        at, old = self.left[pick % len(self.left)]
+        history = self.graph.memory.history("t")
+        if len(history) <= at or self.expected[:at] != old[:at] or self.expected[at] == old[at]:
+            return
+        others = self.graph.memory.branches("t", history[at].id)
+        if target := next((m for m in others if m.text == old[at]), None):
+            self.graph.memory.switch("t", target.id)
+            now = texts(self.graph.memory.history("t"))
+            assert now[: at + 1] == old[: at + 1] and now in self.states
+            self.become(now)
+
     @precondition(lambda self: self.snapshots)
     @rule(pick=st.integers(0, 2))
     def fork(self, pick):
@@ -141,7 +179,7 @@ class Thread(RuleBasedStateMachine):
         left = texts(self.graph.memory.history("t"))
         assert target not in left
         assert left == [text for text in self.expected if text in left]
-        self.snapshots = []
+        self.snapshots, self.left = [], []
         self.become(left)
 
     @rule()

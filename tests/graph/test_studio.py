@@ -1,5 +1,6 @@
 """`langgraph dev` and `chatkeep studio`, through `langgraph_sdk`."""
 
+import itertools
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from uuid import uuid4
 
 import httpx
 import pytest
@@ -17,7 +19,7 @@ from chatkeep import Memory
 from chatkeep.cli.studio import CONFIG
 from tests.conftest import every_database
 from tests.support.fakes import texts
-from tests.support.provider import Refusal, text_of, usual_answer
+from tests.support.provider import Refusal, job, text_of, usual_answer
 from tests.support.servers import ROOT, free_port, listening, wait_until
 
 
@@ -97,7 +99,7 @@ def test_langgraph_dev(provider, storage, tmp_path, monkeypatch):
             raise Refusal(402, message="Insufficient Balance")
 
         provider.answer = refuse
-        with pytest.raises(Exception, match="OutOfCredit"):
+        with pytest.raises(Exception, match="account has no credit"):
             client.runs.wait(thread, "chatkeep", input=saying("failed"))
 
         reached, released = threading.Event(), threading.Event()
@@ -137,7 +139,7 @@ def test_studio_lists_and_continues_threads_under_their_own_ids(provider, path, 
             assert_only_known_sites_are_served(client, thread["thread_id"], "https://mine.example")
             state = client.threads.get_state(thread["thread_id"])
             assert len(state["values"]["messages"]) == 2
-            assert len(client.threads.get_history(thread["thread_id"])) == 1
+            assert len(client.threads.get_history(thread["thread_id"])) == 3
             client.runs.wait(
                 thread["thread_id"],
                 "chatkeep",
@@ -154,3 +156,99 @@ def test_studio_lists_and_continues_threads_under_their_own_ids(provider, path, 
             assert len(memory.history(name)) == 2
             memory.forget(name)
             wait_until(lambda: not client.threads.search())
+
+
+class Tab:
+    """What Agent Chat UI sends, and what it makes of the answers."""
+
+    def __init__(self, client, thread=None):
+        self.client, self.thread = client, thread or client.threads.create()["thread_id"]
+        self.refresh()
+
+    def refresh(self):
+        self.states = self.client.threads.get_history(self.thread, limit=10)
+        self.messages = self.states[0]["values"]["messages"] if self.states else []
+
+    @property
+    def shown(self):
+        return [text_of(message) for message in self.messages]
+
+    def first_state(self, position):
+        wanted = self.messages[position]["id"]
+        holding = (
+            s for s in self.states[::-1] if wanted in [m["id"] for m in s["values"]["messages"]]
+        )
+        return next(holding)
+
+    def alternatives(self, position):
+        parent = self.first_state(position)["parent_checkpoint"]
+        beside = (state for state in self.states if state["parent_checkpoint"] == parent)
+        return sorted(text_of(state["values"]["messages"][-1]) for state in beside)
+
+    def run(self, message, checkpoint):
+        events = self.client.runs.stream(
+            self.thread,
+            "chatkeep",
+            input=message and {"messages": [message]},
+            checkpoint=checkpoint and {k: v for k, v in checkpoint.items() if k != "thread_id"},
+            stream_mode=["values", "messages-tuple", "custom"],
+            on_disconnect="continue",
+        )
+        sizes = [len(event.data["messages"]) for event in events if event.event == "values"]
+        self.refresh()
+        assert sizes == sorted(sizes) and sizes[-1] == len(self.messages)
+
+    def send(self, text):
+        message = {"id": str(uuid4()), "type": "human", "content": [{"type": "text", "text": text}]}
+        self.run(message, self.states[0]["checkpoint"] if self.states else None)
+
+    def replace(self, position, text=None):
+        message = text and {"type": "human", "content": text}
+        self.run(message, self.first_state(position)["parent_checkpoint"])
+
+
+def test_a_chat_client_sees_edits_and_lists_whole_threads(provider, path, tmp_path):
+    command = ["chatkeep", "studio", "--db", path, "--model", "x", "--base-url", provider.url]
+    replies = (f"Reply {n}." for n in itertools.count())
+    provider.answer = lambda body: next(replies) if job(body) == "reply" else usual_answer(body)
+    with Memory(path) as memory:
+        with memory.db.transaction():
+            for n in range(2000):
+                memory.append(f"old {n}", [f"Topic {n}"], "lin")
+        said = [(role, f"{role} {n}") for n in range(150) for role in ("user", "ai")]
+        memory.append("imported", [("user", "My parrot is Zanzibar."), *said[1:]], "lin")
+        memory.rename("old 1999", "Renamed")
+        command += ["--budget", 1000, "--user", "lin"]
+        with serving(command, path.parent, tmp_path / "log") as client:
+            listed = client.threads.search(metadata={"graph_id": "chatkeep"}, limit=100)
+            titles = [thread["values"]["messages"][0]["content"] for thread in listed]
+            assert (titles[:3], len(titles)) == (
+                ["My parrot is Zanzibar.", "Renamed", "Topic 1998"],
+                100,
+            )
+
+            imported = Tab(client, listed[0]["thread_id"])
+            assert len(imported.shown) == 300
+            imported.replace(5)
+            assert imported.shown[3:] == ["ai 1", "user 2", "Reply 0."]
+            assert imported.alternatives(5) == ["Reply 0.", "ai 2"]
+
+            tab = Tab(client)
+            tab.send("What is my parrot called?")
+            assert "Zanzibar" in str(next(b for b in provider.bodies[::-1] if job(b) == "reply"))
+            for n in range(8):
+                tab.send(f"Message {n}. " * 25)
+            assert len(tab.shown) == 18
+            assert memory.explain(tab.thread).summary
+            assert memory.explain(tab.thread).tokens <= 1000
+
+            memory.append(tab.thread, ["From the terminal.", ("ai", "Yes.")])
+            tab.send("From a stale tab.")
+            assert tab.alternatives(18) == ["From a stale tab.", "From the terminal."]
+
+            tab.replace(0, "Edited.")
+            assert tab.shown == texts(memory.history(tab.thread)) == ["Edited.", "Reply 11."]
+            assert tab.alternatives(0) == ["Edited.", "What is my parrot called?"]
+            other = next(s for s in tab.states if "From the terminal." in str(s["values"]))
+            tab.run({"type": "human", "content": "Back."}, other["checkpoint"])
+            assert tab.shown[18:] == ["From the terminal.", "Yes.", "Back.", "Reply 12."]

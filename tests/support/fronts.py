@@ -41,19 +41,19 @@ class Front:
     def _history(self, thread_id, user_id):
         return self.memory.chat_history(thread_id, user_id or None)
 
-    def _call(self, text, thread_id, user_id):
-        config = {"configurable": {"thread_id": thread_id, "user_id": user_id or ""}}
-        return (text if self.kind == "drop-in" else {"messages": [text]}), config
+    def _call(self, text, thread_id, user_id, **more):
+        config = {"configurable": {"thread_id": thread_id, "user_id": user_id or "", **more}}
+        return (text if self.kind == "drop-in" else {"messages": [text] if text else []}), config
 
     def _text(self, output):
         return (output if self.kind == "drop-in" else output["messages"][-1]).text
 
-    def say(self, text, thread_id="t", user_id=None):
+    def say(self, text, thread_id="t", user_id=None, **more):
         if self.kind != "turn":
-            return self._text(self.runnable.invoke(*self._call(text, thread_id, user_id)))
-        with self.memory.turn(thread_id, user_id) as turn:
-            reply = self.model.invoke(turn.request([text]))
-            turn.commit([text, reply])
+            return self._text(self.runnable.invoke(*self._call(text, thread_id, user_id, **more)))
+        with self.memory.turn(thread_id, user_id, **more) as turn:
+            reply = self.model.invoke(turn.request(text))
+            turn.commit([text, reply] if text else reply)
         return reply.text
 
     async def asay(self, text, thread_id="t", user_id=None):

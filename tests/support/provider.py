@@ -3,6 +3,8 @@
 import json
 import re
 import threading
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -75,6 +77,7 @@ class Provider(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.profile, self.window = profile, window
         self.answer, self.states_window = usual_answer, True
+        self.delay = 0  # Seconds after each line of an answer.
         self.thought = "Let me ponder."
         self.vision = profile != "deepseek"
         self.bodies, self.headers, self.refusals = [], [], []
@@ -225,4 +228,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(text.encode())))
         self.send_header("Retry-After-Ms", "1")
         self.end_headers()
-        self.wfile.write(text.encode())
+        with suppress(ConnectionError):  # The client may stop reading a slow stream.
+            for line in text.encode().splitlines(True) if self.server.delay else [text.encode()]:
+                self.wfile.write(line)
+                time.sleep(self.server.delay)
