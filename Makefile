@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: chat test lint lowest studio bench
+.PHONY: chat ui test lint lowest studio bench
 
 chat: .venv/chat
 	@$(BIN)/chatkeep chat $(ARGS)
+
+ui: .venv/chat
+	@$(BIN)/chatkeep ui $(ARGS)
 
 test: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
@@ -34,11 +37,11 @@ bench: .venv/bench
 	@touch $@
 
 .venv/chat: pyproject.toml | .venv/ready
-	$(BIN)/python -m pip install --quiet --editable ".[local]"
+	$(BIN)/python -m pip install --quiet --editable ".[local,ui]"
 	@touch $@
 
 .venv/dev: pyproject.toml | .venv/ready
-	$(BIN)/python -m pip install --quiet --editable ".[local,postgres,studio]" --group dev
+	$(BIN)/python -m pip install --quiet --editable ".[local,postgres,studio,ui]" --group dev
 	@touch $@ .venv/chat
 
 .venv/bench: .venv/dev

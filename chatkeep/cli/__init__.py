@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from chatkeep.cli import inspecting, moving, studio, talking
+from chatkeep.cli import inspecting, moving, studio, talking, ui
 from chatkeep.cli.progress import show_progress
 from chatkeep.cli.text import plain
 from chatkeep.errors import ChatkeepError
@@ -45,6 +45,7 @@ def _options(
 for command in (
     talking.chat,
     talking.ask,
+    ui.ui,
     inspecting.threads,
     inspecting.history,
     inspecting.search,

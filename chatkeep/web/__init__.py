@@ -1,0 +1,1 @@
+"""The local page. It reaches the memory only by the names that any app can use."""
