@@ -9,8 +9,10 @@ chat: .venv/chat
 ui: .venv/chat
 	@$(BIN)/chatkeep ui $(ARGS)
 
+# llama.cpp runs many times slower when it has to share a core.
 test: .venv/dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -m "not real_model" -n 2 --dist worksteal
+	$(BIN)/pytest -m real_model
 
 lint: .venv/dev
 	$(BIN)/ruff check .

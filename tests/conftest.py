@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -13,6 +14,9 @@ from tests.support.provider import Provider
 OURS_AND_VENDORS = """
     CHATKEEP OPENAI DEEPSEEK DASHSCOPE ANTHROPIC GOOGLE GEMINI AWS AZURE OLLAMA LANGSMITH LANGCHAIN
 """.split()
+
+# A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
@@ -37,10 +41,16 @@ def require(found, package):
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres_server():
     require(servers.postgres_programs(), "postgresql")
-    with servers.Postgres() as server:
+    with servers.Postgres(fsync=False) as server:
         yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    yield postgres_server
+    postgres_server.drop_databases()  # Hundreds of them would fill gigabytes.
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 from chatkeep import UsageError
 from chatkeep.errors import StaleTurnError
 from tests.conftest import every_backend, on_sqlite
-from tests.support.fakes import assert_valid, flat, texts
+from tests.support.fakes import assert_valid, flat, on, texts
 from tests.support.fronts import KINDS, Front
 
 
@@ -73,6 +73,18 @@ def test_concurrent_turns_are_each_stored_once(open_front, kind, model):
         list(pool.map(turn, range(32)))
     assert sorted(said(front)) == sorted(f"m{n}" for n in range(32))
     assert len(front.memory.history("t")) == 64
+
+
+@pytest.mark.parametrize("kind", ["subgraph", "middleware+host"])
+def test_a_run_that_another_overtakes_still_gets_its_answer(open_front, kind, model):
+    front, config = open_front(kind), on("t")
+    first = "chat" if kind == "subgraph" else "MemoryMiddleware.before_agent"
+    front.runnable.invoke({"messages": ["Slow"]}, config, interrupt_before=[first])
+    waiting = front.runnable.get_state(config).config
+    front.say("Quick")
+    assert texts(front.runnable.invoke(None, waiting)["messages"]) == ["Slow", "Noted."]
+    assert model.last[-1].text == "Slow"
+    assert texts(front.memory.history("t")) == ["Slow", "Quick", "Noted.", "Noted."]
 
 
 @every_backend

@@ -81,7 +81,8 @@ class AgentTurn:
         if (count := _position_after(messages, seen) if seen else 0) is None:
             return hosts.last_input(messages)  # Other middleware has rewritten the list.
         opening = [resent.as_reminder(m) for m in messages[:count] if m.type == "system"]
-        begun = [m for m in (*opening, *messages[:count]) if m.id in inputs]
+        overtaken = [resent.as_reminder(m) for m in messages[:count][-1:] if m.type == "human"]
+        begun = [m for m in (*opening, *messages[:count], *overtaken) if m.id in inputs]
         return [*begun, *messages[count:]]
 
     def check(self) -> None:

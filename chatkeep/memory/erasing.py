@@ -32,8 +32,8 @@ class Forgotten:
     messages: int = 0
     facts: int = 0
     summaries: int = 0
-    sample: list[BaseMessage] = field(default_factory=list)  # Some of the messages,
-    fact_sample: list[Fact] = field(default_factory=list)  # and in a dry run, of the facts.
+    sample: list[BaseMessage] = field(default_factory=list)  # Some of the messages.
+    fact_sample: list[Fact] = field(default_factory=list, compare=False)  # Only in a dry run.
     scrub_pending: str | None = None  # Why the bytes are still in the file, for now.
 
 

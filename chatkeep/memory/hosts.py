@@ -16,7 +16,7 @@ from chatkeep.errors import StorageError
 from chatkeep.memory import appending, resent
 from chatkeep.memory.turn import Turn
 from chatkeep.messages import role_of, to_messages
-from chatkeep.storage import archive, origins, threads
+from chatkeep.storage import archive, origins, threads, tree
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Thread
 
@@ -60,7 +60,20 @@ def unstored(turn: Turn, copy: Sequence[BaseMessage], known: int | None = None) 
     reminders = [m for m in rest[:answered] if resent.is_reminder(m)]
     reminders += _reminders(turn, copy[:count])
     earlier = [m for m in rest[:answered] if not resent.is_reminder(m)]
+    if not rest and copy and _was_overtaken(turn, copy[-1]):
+        reminders.append(resent.as_reminder(copy[-1]))
     return Unstored(earlier, [*reminders, *rest[answered:]])
+
+
+def _was_overtaken(turn: Turn, question: BaseMessage) -> bool:
+    """A concurrent run that shared the host's checkpoint stored it, before a question of its own.
+
+    Going back to it would take that run's turn off the live branch.
+    """
+    db, thread = turn.memory.db, turn.thread
+    row = tree.find(db, thread, str(question.id)) if question.type == "human" else None
+    following = archive.following(db, thread, row.seq, 1) if row and row.live else []
+    return any(later.role == "user" for later in following)
 
 
 def take_over(

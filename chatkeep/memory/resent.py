@@ -51,7 +51,7 @@ def as_reminder(message: BaseMessage) -> BaseMessage:
 
 
 def is_reminder(message: BaseMessage) -> bool:
-    """A stored system prompt that has left the window is sent again, but not stored again."""
+    """A stored message that is sent again, such as a system prompt that has left the window."""
     return str(message.id).startswith(_REMINDER)
 
 

@@ -6,6 +6,7 @@ from langchain_core.messages import RemoveMessage
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.concurrency import in_thread
+from chatkeep.memory.resent import is_reminder
 from chatkeep.nodes.context import run_of
 from chatkeep.nodes.state import State, Update
 
@@ -16,7 +17,10 @@ def commit(state: State, config: RunnableConfig) -> Update:
     if run.draft is None:
         stored = {m.id: m for m in run.turn.store(run.conversation(state), report).messages}
         run.turn.release()
-        return {"messages": [stored[m.id] for m in messages if stored.get(m.id, m) is not m]}
+        blanked = [stored[m.id] for m in messages if stored.get(m.id, m) is not m]
+        # The parent has the messages that these repeat.
+        repeats = [RemoveMessage(str(m.id)) for m in messages if is_reminder(m)]
+        return {"messages": [*blanked, *repeats]}
 
     run.adopt_summary(state)
     metadata = run.metadata | {"step": config["metadata"]["langgraph_step"]}

@@ -60,6 +60,7 @@ class Materials:
     summary: str = ""
     recalled: Recalled = field(default_factory=Recalled)
     last_time: str | None = None  # Of the message before the current turn.
+    length: int = 0  # How many stored messages come before the current turn.
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
         facts_sent=len(settled) + len(relevant),
         recalled=[(excerpt.source.address, excerpt.start, excerpt.end) for excerpt in excerpts],
         left_out={
-            "messages": max(0, materials.thread.length - stored),
+            "messages": max(0, materials.length - stored),
             "facts": len(recalled.facts) - len(settled) - len(relevant),
             "excerpts": sum(not _within(e, excerpts) for e in recalled.excerpts),
         },

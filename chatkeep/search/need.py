@@ -45,9 +45,9 @@ _LAST_TIME = re.compile(
 )
 _ORDER = re.compile(
     r"(?i)(?:^|[.!] )(?:(?:please|now|then|also),? )*(?:add|book|buy|call|cancel|change|check"
-    r"|compare|create|describe|draft|e-?mail|explain|find|fix|get|give|help|list|make|order|pick"
-    r"|plan|prepare|put|recommend|reserve|schedule|send|set|show|suggest|tell|update|use|write)\b"
-    r"|^[请帮给把替]|してください"
+    r"|compare|create|describe|draft|e-?mail|explain|find|fix|get|give|help|list|make|name|order"
+    r"|pick|plan|prepare|put|recommend|reserve|schedule|send|set|show|suggest|tell|update|use"
+    r"|write)\b|^[请帮给把替]|してください"
 )
 _NAME = regex.compile(r"(?<=[\p{Ll},] )\p{Lu}\w{2,}")
 _KEYWORDS = 4

@@ -146,6 +146,17 @@ def branch_to(db: Database, thread: Thread, seq: int) -> Branch:
     return Branch(thread, seq, frozenset(revived))
 
 
+def length_of(db: Database, branch: Branch) -> int:
+    thread, left = branch.thread, 0
+    if branch.fork < thread.head:
+        left = db.value(
+            "SELECT count(*) FROM chatkeep_messages "
+            "WHERE address > ? AND address <= ? AND live = 1",
+            *(thread.address(branch.fork), thread.address(thread.head)),
+        )
+    return thread.length - left + len(branch.revived)
+
+
 def move_head(db: Database, thread: Thread, seq: int) -> None:
     """Make the branch that ends at this message the live one."""
     if seq == thread.head:

@@ -37,7 +37,7 @@ class Guard:
         if host not in self._hosts or headers.get("origin") not in (None, f"http://{host}"):
             return JSONResponse({"error": "Another site may not use this page."}, 403)
         given = headers.get("authorization", "").encode()
-        is_data = scope["path"].startswith("/api")
+        is_data = scope["path"].startswith("/api/")
         if is_data and not secrets.compare_digest(given, self._authorization):
             return JSONResponse({"error": "Open the link that chatkeep ui printed."}, 401)
         return None

@@ -162,3 +162,11 @@ def test_any_reply_is_explained_until_its_sources_are_forgotten(make, model, pat
     assert not any(b"Pemba" in file.read_bytes() for file in path.parent.glob("chat.db*"))
     memory.append("t", ["Imported.", AIMessage("Not ours.", id="m")])
     assert memory.explain("t", "m") is None
+
+
+def test_a_turn_that_is_replaced_does_not_count_as_left_out(graph):
+    for text in ("One", "Two", "Three"):
+        graph.invoke(text, thread_id="t")
+    for text in (None, "Deux"):
+        graph.invoke(text, thread_id="t", replacing=graph.memory.history("t")[2].id)
+        assert graph.memory.explain("t").left_out["messages"] == 0

@@ -113,9 +113,9 @@ def test_a_long_mixed_conversation_passes(connect, provider):
     indirect=["provider"],
 )
 def test_chores_are_capped_and_do_not_think(connect, provider, switch):
-    connect().invoke("hi", thread_id="t", user_id="u")
+    connect().invoke("my city is Oslo", thread_id="t", user_id="u")
     (chore,), (reply,) = provider.sent("extract"), provider.sent()
-    assert chore.items() >= {"max_tokens": 1000, **switch}.items()
+    assert chore.items() >= {"max_tokens": 2000, **switch}.items()
     assert not {"max_completion_tokens", *switch} & set(reply)
 
 
@@ -123,9 +123,9 @@ def test_openai_gets_its_own_cap_and_key(make, provider, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     graph = make("openai:gpt-5.2")
-    graph.invoke("hi", thread_id="t", user_id="u")
+    graph.invoke("my city is Oslo", thread_id="t", user_id="u")
     (chore,) = provider.sent("extract")
-    assert (chore["max_completion_tokens"], chore["reasoning_effort"]) == (1000, "none")
+    assert (chore["max_completion_tokens"], chore["reasoning_effort"]) == (2000, "none")
     assert provider.headers[0]["authorization"] == f"Bearer {KEY}"
     assert graph.memory.explain("t").budget == 32_000
 
@@ -150,7 +150,7 @@ def test_no_providers_key_goes_to_another_server(make, provider, monkeypatch, na
     ):
         monkeypatch.setenv(variable, KEY)
     provider.profile = "llamacpp"
-    make(name, base_url=provider.url).invoke("hi", thread_id="t", user_id="u")
+    make(name, base_url=provider.url).invoke("my city is Oslo", thread_id="t", user_id="u")
     assert len(provider.headers) == 2
     assert KEY not in str(provider.headers)
 

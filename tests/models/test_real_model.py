@@ -14,6 +14,8 @@ from tests.support.servers import chatkeep, output_of, python
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+pytestmark = pytest.mark.real_model
+
 
 @pytest.fixture(scope="module")
 def server():
@@ -84,7 +86,7 @@ def test_interrupted_packing_leaves_nothing_behind(monkeypatch, tmp_path):
 
 
 def test_a_hub_file_is_named_by_repository_and_path(monkeypatch):
-    monkeypatch.setattr(weights, "_download", lambda *where: where)
+    monkeypatch.setattr(weights, "download", lambda *where: where)
     assert weights.locate("Qwen/Qwen3-4B-GGUF/q4/model.gguf") == (
         "Qwen/Qwen3-4B-GGUF",
         "q4/model.gguf",

@@ -49,8 +49,10 @@ def weather(city: str):
     return "Sunny."
 
 
-def without_random_ids(bodies):
-    return re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}", "ID", json.dumps(bodies, indent=1))
+def comparable(bodies):
+    """Without random ids, and without the date, which is all that memory adds to a new thread."""
+    text = re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}", "ID", json.dumps(bodies, indent=1))
+    return re.sub(r"\\n\\nToday is \w+ [\d-]+\.", "", text)
 
 
 def assert_same_as_create_agent(server, graph, agent, script, said):
@@ -61,7 +63,7 @@ def assert_same_as_create_agent(server, graph, agent, script, said):
     ):
         server.play(*script)
         reply = run()["messages"][-1].text
-        sent.append((reply, without_random_ids(server.bodies)))
+        sent.append((reply, comparable(server.bodies)))
         server.bodies.clear()
     assert sent[0] == sent[1]
     return sent[1][1]
@@ -74,7 +76,9 @@ def test_a_tool_loop_sends_what_create_agent_sends(connect, server, vendor, vers
         vendor.model(server.url, **version),
         {"tools": [weather], "system_prompt": "Hi."},
     )
-    graph, script = connect(model, **options), [vendor.call, vendor.call, vendor.say("Fine.")]
+    # `create_agent` tells calls and replies apart by their ids.
+    again = json.loads(re.sub(r'"(resp|call|toolu)_\d"', r'"\1_2"', json.dumps(vendor.call)))
+    graph, script = connect(model, **options), [vendor.call, again, vendor.say("Fine.")]
     sent = assert_same_as_create_agent(
         server, graph, create_agent(model, **options), script, HumanMessage("Go")
     )
@@ -131,7 +135,7 @@ DATA = "UEFZTE9BRFBBWUxP"
 )
 def test_a_vendors_own_block_is_sent_in_its_turn_and_the_next(connect, server, name, block):
     model, script = VENDORS[name].model(server.url), [VENDORS[name].say("Fine.")]
-    graph, agent = connect(model, system_prompt=""), create_agent(model)
+    graph, agent = connect(model, system_prompt="Hi."), create_agent(model, system_prompt="Hi.")
     assert DATA in assert_same_as_create_agent(server, graph, agent, script, HumanMessage([block]))
     server.play(*script)
     graph.invoke("And page two?", thread_id="t")
@@ -421,7 +425,7 @@ def test_the_callers_own_markers_are_kept_and_none_is_added(connect, server):
             [text_block(f"Timetable {n}, at some length, in words.") | MARKER], thread_id="t"
         )
     body = server.bodies[-1]
-    assert body["system"][0] == rules.content[0] and "Notes on" in str(body["system"][1])
+    assert body["system"][0] == rules.content[0] and "Notes on" in str(body["system"][1:])
     assert str(body).count("cache_control") == 2 and "cache_control" in str(body["messages"][-1])
 
 

@@ -66,8 +66,8 @@ def postgres_programs():
 
 
 class Postgres:
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, fsync=True):
+        self.port, self._fsync, self._databases = free_port(), fsync, []
         self.folder = Path(tempfile.mkdtemp(prefix="chatkeep-pg-"))
         self._numbers = itertools.count()
         self._user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
@@ -96,7 +96,8 @@ class Postgres:
         )
 
     def start(self):
-        self._run("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {self.port} -k ''")
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={self._fsync}"
+        self._run("pg_ctl", "start", "-l", "log", "-o", options)
 
     def stop(self):
         self._run("pg_ctl", "stop", "-m", "fast")
@@ -108,7 +109,13 @@ class Postgres:
         name = f"chat{next(self._numbers)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
+        self._databases.append(name)
         return self.url(name)
+
+    def drop_databases(self):
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            while self._databases:
+                connection.execute(f"DROP DATABASE IF EXISTS {self._databases.pop()} WITH (FORCE)")
 
     @contextmanager
     def pooled(self, url, mode):

@@ -143,6 +143,7 @@ VENDORS = {
                 "call_id": "call_1",
                 **function_call()["function"],
             },
+            id="resp_0",
         ),
     ),
     "anthropic": Vendor(

@@ -5,6 +5,7 @@ import json
 import re
 
 import httpx
+import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from playwright.sync_api import expect
 
@@ -124,6 +125,7 @@ def test_looking_needs_no_model(visit, memory):
     assert len(memory.history("t")) == 2
 
 
+@pytest.mark.real_model
 def test_the_models_download_is_shown(visit, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -200,7 +202,9 @@ def test_facts_are_shown_added_corrected_and_deleted(visit, memory):
     expect(cards).to_have_text(
         re.compile(r"city Lima.*“my city is now Lima”.*20\d\d.*Before: Oslo")
     )
-    page.keyboard.type("allergy\tnuts\n")
+    page.keyboard.type("allergy")
+    page.keyboard.press("Tab")
+    page.keyboard.type("nuts\n")
     expect(cards).to_have_count(2)
     press(cards.last, "Correct")
     page.keyboard.type("peanuts\n")
@@ -279,7 +283,7 @@ def test_stored_text_stays_text(visit, provider, memory):
     said = HumanMessage([{"type": "text", "text": hostile}, remote], name="<b>x</b>")
     memory.append(hostile, [said, AIMessage(f'{hostile}\n```"><script>\n{hostile}\n```')], hostile)
     memory.set_fact("<i>k</i>", hostile, user_id=hostile)
-    page = visit()
+    page = visit("--model", "x", "--base-url", provider.url, "--budget", "4000")
     page.locator(".threads a").click()
     expect(shown(page).first).to_contain_text(hostile)
     replying(provider, lambda body: hostile)

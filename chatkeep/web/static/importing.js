@@ -34,12 +34,18 @@ async function importFile(file, body) {
     const report = await follow(`import?${query}`, file, ({ stage, count }) => fill(label, t.stages[stage](count)));
     fill(
       body,
-      h("p", {}, t.imported(report.imported, report.threads)),
+      (report.imported > 0 || !report.refused) && h("p", {}, t.imported(report.imported, report.threads)),
       report.already_there > 0 && note(t.alreadyThere(report.already_there)),
       report.forgotten > 0 && note(t.staysForgotten(report.forgotten)),
-      report.refused > 0 && [errorBox(t.refused(report.refused)), h("ul", {}, report.problems.map((p) => h("li", {}, p)))],
+      report.refused > 0 && problems(report),
     );
   } catch (error) {
     fill(body, errorBox(error.message));
   }
+}
+
+function problems(report) {
+  const box = errorBox(t.refused(report.refused));
+  box.append(h("ul", {}, report.problems.map((problem) => h("li", {}, problem))));
+  return box;
 }
