@@ -140,21 +140,16 @@ def branch_to(db: Database, thread: Thread, seq: int) -> Branch:
         for number, parent, is_live in page:
             if number == seq:
                 if is_live:
-                    return Branch(thread, seq, frozenset(revived))
+                    return _branch(db, thread, seq, revived)
                 revived.add(seq)
                 seq = parent
-    return Branch(thread, seq, frozenset(revived))
+    return _branch(db, thread, seq, revived)
 
 
-def length_of(db: Database, branch: Branch) -> int:
-    thread, left = branch.thread, 0
-    if branch.fork < thread.head:
-        left = db.value(
-            "SELECT count(*) FROM chatkeep_messages "
-            "WHERE address > ? AND address <= ? AND live = 1",
-            *(thread.address(branch.fork), thread.address(thread.head)),
-        )
-    return thread.length - left + len(branch.revived)
+def _branch(db: Database, thread: Thread, fork: int, revived: set[int]) -> Branch:
+    sql = "SELECT count(*) FROM chatkeep_messages WHERE address > ? AND address <= ? AND live = 1"
+    span = thread.address(fork), thread.address(thread.head)
+    return Branch(thread, fork, frozenset(revived), db.value(sql, *span) if fork < thread.head else 0)
 
 
 def move_head(db: Database, thread: Thread, seq: int) -> None:

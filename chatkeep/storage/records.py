@@ -95,6 +95,11 @@ class Branch:
     thread: Thread
     fork: int  # The last live message on the way to the run's starting point.
     revived: frozenset[int] = frozenset()  # The seqs from there on.
+    bypassed: int = 0  # How many live messages come after the fork.
+
+    @property
+    def length(self) -> int:
+        return self.thread.length - self.bypassed + len(self.revived)
 
     def holds(self, address: int, live: int) -> bool:
         number, seq = divmod(address, THREAD_SPAN)
