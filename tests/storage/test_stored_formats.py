@@ -36,7 +36,7 @@ def restore(request, path):
     return restore
 
 
-@pytest.fixture(params=["format-1"])
+@pytest.fixture(params=["format-1", "format-2"])
 def graph(request, restore, model):
     embeddings = Topics("beagle pet", "Filler")
     with chatkeep.create_graph(
@@ -61,7 +61,8 @@ def test_it_opens_whole(graph):
     assert memory.history("image")[0].content[1] == image()
     assert "They talked." in graph.get_state(on("long")).values["summary"]
     (city,) = memory.facts(user_id="ann")
-    assert (city.value, city.quote, city.earlier[0].value) == ("Lima", "my city is Lima", "Oslo")
+    assert (city.value, city.earlier[0].value) == ("Lima", "Oslo")
+    assert city.quote == memory.history("long")[4].text
     assert memory.explain("long").budget == 600
     assert origins.of(memory.db, "thread", "erased").forgotten
 
@@ -79,9 +80,24 @@ def test_its_paused_turn_finishes(graph):
     assert texts(graph.memory.history("paused"))[2:] == ["Pay the bill", "", "Paid: yes", "Noted."]
 
 
+def test_its_other_branches_can_be_switched_to(graph):
+    memory = graph.memory
+    before, _ = memory.branches("image", memory.history("image")[2].id)
+    memory.switch("image", before.id)
+    assert texts(memory.history("image"))[2] == "before the edit"
+
+
 def test_its_old_checkpoints_can_be_gone_back_to(graph):
     graph.invoke("again", list(graph.get_state_history(on("image")))[-1].config)
     assert texts(graph.memory.history("image"))[::2] == ["Look", "before the edit", "again"]
+
+
+def test_format_2_keeps_titles_explanations_and_facts_that_were_set_by_hand(restore):
+    with chatkeep.Memory(restore("format-2")) as memory:
+        assert memory.thread("image").title == "A picture"
+        assert [fact.value for fact in memory.facts(user_id="bob")] == ["vegan"]
+        found = memory.explain("long", memory.history("long")[-3].id)
+        assert (found.summary, found.facts[0].value) == ("In short.", "Lima")
 
 
 def test_a_turn_that_format_1_paused_at_any_node_finishes_once(restore, model):
