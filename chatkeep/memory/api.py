@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta, tzinfo
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -27,7 +27,6 @@ from chatkeep.memory import (
     branching,
     explanation,
     fact_changes,
-    old_facts,
     transcript,
     upkeep,
 )
@@ -35,7 +34,8 @@ from chatkeep.memory.erasing import Forgotten
 from chatkeep.memory.explanation import Explanation
 from chatkeep.memory.fact_checks import holds_one
 from chatkeep.memory.facts import listed as listed_facts
-from chatkeep.memory.forgetting import Forgetter, delete_thread
+from chatkeep.memory.forgetting import Forgetter, check_choice
+from chatkeep.memory.opening import Follower, open_archive
 from chatkeep.memory.settings import SUMMARY_WORDS, FactKeys, Settings, as_fact_keys, as_filter
 from chatkeep.memory.transcript import ThreadInfo
 from chatkeep.memory.turn import Turn, refuse_empty_id
@@ -63,9 +63,7 @@ from chatkeep.search.finding import find
 from chatkeep.storage import archive, threads, tree
 from chatkeep.storage.database import Database, Location
 from chatkeep.storage.locks import Lease
-from chatkeep.storage.opening import open_database
 from chatkeep.storage.records import THREAD_SPAN, Fact, Thread, blank_notes, stated_time
-from chatkeep.storage.schema import migrate
 
 if TYPE_CHECKING:
     from chatkeep.adapters.chat_history import ChatHistory
@@ -73,7 +71,6 @@ if TYPE_CHECKING:
     from chatkeep.search.vectors import Vectors
 
 logger = logging.getLogger(__name__)
-progress = logging.getLogger("chatkeep.progress")
 
 LOCK_TIMEOUT = 120.0
 _LONGEST_FACT = 300
@@ -123,12 +120,12 @@ class Memory:
         # An InMemorySaver's archive lasts as long as that saver, not until `close`.
         self.in_memory = db is None and isinstance(checkpointer, InMemorySaver)
         if db is None and isinstance(checkpointer, InMemorySaver):
-            self.db = _in_memory.get(checkpointer) or _open(":memory:")
+            self.db = _in_memory.get(checkpointer) or open_archive(":memory:")
             _in_memory[checkpointer] = self.db
         else:
-            self.db = _open((os.environ.get("CHATKEEP_DB") or None) if db is None else db)
+            self.db = open_archive((os.environ.get("CHATKEEP_DB") or None) if db is None else db)
         own_saver = saver_for(self.db)
-        own_saver.follower = _Follower(self.db)
+        own_saver.follower = Follower(self.db)
         self.saver: BaseCheckpointSaver[Any] = checkpointer or own_saver
         self.checkpointer = HostSaver(own_saver)
         self.has_own_budget = budget is not None
@@ -386,7 +383,7 @@ class Memory:
     ) -> Forgotten:
         """Erase a thread or a user, or only the part that one of the other arguments picks."""
         ids = None if thread_id is None else checked_id(thread_id), checked_user(user_id)
-        _check_forget(ids != (None, None), containing, message_id, older_than, everywhere)
+        check_choice(ids != (None, None), containing, message_id, older_than, everywhere)
         forgetter = Forgetter(self.db, self.saver, dry_run, sample)
         if containing is not None:
             erased = forgetter.containing(containing, *ids)
@@ -452,30 +449,6 @@ class Memory:
         return threads.user_scope(self.db, user)
 
 
-def _check_forget(
-    has_ids: bool,
-    containing: str | None,
-    message_id: str | None,
-    older_than: object,
-    everywhere: bool,
-) -> None:
-    """A vague call must erase nothing."""
-    if sum(choice is not None for choice in (containing, message_id, older_than)) > 1:
-        raise UsageError("Pass only one of containing, message_id and older_than.")
-    if containing is not None and not containing.strip():
-        raise UsageError("containing is empty. Leave it out to forget everything.")
-    if older_than is not None and not (
-        isinstance(older_than, timedelta) and older_than > timedelta()
-    ):
-        raise UsageError(f"older_than must be as in timedelta(days=90), not {older_than!r:.60}.")
-    if everywhere and (has_ids or containing is None):
-        raise UsageError("everywhere=True goes with containing=, and with no thread_id or user_id.")
-    if not (has_ids or everywhere or older_than or message_id is not None):
-        raise UsageError(
-            'Say whose memory: pass thread_id="..." or user_id="...", or everywhere=True.'
-        )
-
-
 def _fact_text(name: str, text: object) -> str:
     line = " ".join(well_formed(text).replace("\0", "").split()) if isinstance(text, str) else ""
     if not 0 < len(line) <= _LONGEST_FACT:
@@ -488,38 +461,3 @@ def _dated(given: Any) -> list[BaseMessage]:
     for message in messages:
         stated_time(message)  # A time that cannot be read is refused before anything is stored.
     return messages
-
-
-def _open(location: Location | None) -> Database:
-    if location is None:
-        raise UsageError(
-            'Say where to keep conversations: pass db="chat.db" or set CHATKEEP_DB. '
-            "checkpointer=InMemorySaver() keeps them in memory instead."
-        )
-    db = open_database(location)
-    try:
-        migrate(db, saver_for(db).create_tables, old_facts.upgrade_all, _reindex)
-        db.scrub(soon=True)  # One may have been cut short.
-    except BaseException:
-        db.close()
-        raise
-    return db
-
-
-def _reindex(db: Database) -> None:
-    for done, total in index.rebuild(db):
-        progress.info("Updating the search index: %d of %d messages.", done, total)
-
-
-@dataclass
-class _Follower:
-    """LangGraph's `delete_thread` and `copy_thread` reach the archive too."""
-
-    db: Database
-
-    def thread_deleted(self, thread_id: str) -> None:
-        delete_thread(self.db, saver_for(self.db), thread_id)
-
-    def thread_copied(self, source: str, target: str) -> None:
-        if (thread := threads.named(self.db, source)).id:
-            archive.copy(self.db, thread, target)

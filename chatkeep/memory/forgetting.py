@@ -166,3 +166,27 @@ def _last_use(thread: Thread) -> datetime:
     times = [time_of(run)] if run else []
     times += [datetime.fromisoformat(thread.updated_at)] if thread.updated_at else []
     return max(times, default=datetime.now(UTC))
+
+
+def check_choice(
+    has_ids: bool,
+    containing: str | None,
+    message_id: str | None,
+    older_than: object,
+    everywhere: bool,
+) -> None:
+    """A vague call must erase nothing."""
+    if sum(choice is not None for choice in (containing, message_id, older_than)) > 1:
+        raise UsageError("Pass only one of containing, message_id and older_than.")
+    if containing is not None and not containing.strip():
+        raise UsageError("containing is empty. Leave it out to forget everything.")
+    if older_than is not None and not (
+        isinstance(older_than, timedelta) and older_than > timedelta()
+    ):
+        raise UsageError(f"older_than must be as in timedelta(days=90), not {older_than!r:.60}.")
+    if everywhere and (has_ids or containing is None):
+        raise UsageError("everywhere=True goes with containing=, and with no thread_id or user_id.")
+    if not (has_ids or everywhere or older_than or message_id is not None):
+        raise UsageError(
+            'Say whose memory: pass thread_id="..." or user_id="...", or everywhere=True.'
+        )

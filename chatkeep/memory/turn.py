@@ -368,7 +368,8 @@ class Turn:
                 summary,
                 recalled,
                 self.window.times.get(past[-1].last) if past else None,
-                self.branch.length - sum(message.id in self.window.positions for message in current),
+                self.branch.length
+                - sum(message.id in self.window.positions for message in current),
             )
             request = build(
                 materials, self.shares if budget is None else replace(self.shares, total=budget)

@@ -149,7 +149,9 @@ def branch_to(db: Database, thread: Thread, seq: int) -> Branch:
 def _branch(db: Database, thread: Thread, fork: int, revived: set[int]) -> Branch:
     sql = "SELECT count(*) FROM chatkeep_messages WHERE address > ? AND address <= ? AND live = 1"
     span = thread.address(fork), thread.address(thread.head)
-    return Branch(thread, fork, frozenset(revived), db.value(sql, *span) if fork < thread.head else 0)
+    return Branch(
+        thread, fork, frozenset(revived), db.value(sql, *span) if fork < thread.head else 0
+    )
 
 
 def move_head(db: Database, thread: Thread, seq: int) -> None:
