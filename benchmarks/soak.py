@@ -102,7 +102,8 @@ class Worker:
         """Summaries and facts quote the words, so that forgetting has to reach them."""
         words = WORD.findall(request[-1].text)
         if "lasting facts" in request[0].text:
-            return json.dumps({"facts": [{"key": "hobby", "value": w} for w in words]})
+            learned = [word for word in words if word.endswith("0z")]  # One turn in ten.
+            return json.dumps({"facts": [{"key": "hobby", "value": w} for w in learned]})
         return " ".join(["About", *words[-8:]])
 
     def run(self) -> None:
@@ -179,6 +180,7 @@ def soak(db: str, path: Path, turns: int, seed: int) -> Journal:
         worker.start()
         return worker
 
+    Worker(db, path, seed, 0).graph.close()  # So that each fork need not import everything again.
     workers = [start() for _ in range(3)]
     while journal.counts["sent"] < turns and all(worker.is_alive() for worker in workers):
         time.sleep(chance.uniform(5, 15))

@@ -23,7 +23,7 @@ def key_of(term: str) -> int:
     return (key << _WHOLE_BITS | whole % (1 << _WHOLE_BITS)) - _MIDDLE
 
 
-known_key = lru_cache(maxsize=50_000)(key_of)  # For words that occur, as opposed to guesses.
+known_key = lru_cache(maxsize=10_000)(key_of)  # For words that occur, as opposed to guesses.
 
 
 def key_range(term: str, letters: int) -> tuple[int, int]:

@@ -72,7 +72,7 @@ def words(text: str) -> list[str]:
     return [_fold(word) for _, word in _RUNS.findall(unicodedata.normalize("NFKC", text)) if word]
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=10_000)
 def _word_terms(word: str) -> tuple[str, ...]:
     """A word's stem. An identifier such as `getUserName` also gives those of its parts."""
     if len(word) > _LONGEST_WORD:  # A hash or a key.
@@ -91,7 +91,7 @@ def _fold(word: str) -> str:
     return unicodedata.normalize("NFC", plain)
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=10_000)
 def stem(word: str) -> str:
     return stems(word, [BASE_FORMS.get(word, word)])[0]
 
