@@ -12,6 +12,7 @@ from chatkeep.errors import StaleTurnError
 from tests.conftest import every_backend, on_sqlite
 from tests.support.fakes import assert_valid, flat, on, texts
 from tests.support.fronts import KINDS, Front
+from tests.support.servers import bytes_of
 
 
 @pytest.fixture
@@ -147,7 +148,7 @@ def test_what_is_forgotten_leaves_the_file_and_never_returns(open_front, kind, h
         "What is my pet?",
         "Are you sure?",
     ]
-    assert not any(b"Zanzibar" in file.read_bytes() for file in path.parent.glob("chat.db*"))
+    assert b"Zanzibar" not in bytes_of(path)
 
 
 @on_sqlite

@@ -30,6 +30,7 @@ from tests.conftest import on_sqlite
 from tests.graph.test_subgraph import calling
 from tests.support.fakes import Fake, assert_valid, calls, flat, on, texts
 from tests.support.fronts import parent_of
+from tests.support.servers import bytes_of
 
 pytestmark = on_sqlite
 every_saver = pytest.mark.parametrize("saver", [None, "ours", "host"])
@@ -176,7 +177,7 @@ def test_forgetting_reaches_a_paused_first_turn_in_our_checkpointer(
         "age": {"older_than": timedelta(milliseconds=5)},
     }
     assert memory.forget(**choice[how]).threads == ["t"]
-    assert not any(b"Zanzibar" in file.read_bytes() for file in path.parent.glob("chat.db*"))
+    assert b"Zanzibar" not in bytes_of(path)
 
 
 @either_order

@@ -12,6 +12,7 @@ from tests.conftest import every_database, on_sqlite
 from tests.graph.test_subgraph import calling, refund
 from tests.support.fakes import flat, on, texts
 from tests.support.fronts import parent_of
+from tests.support.servers import bytes_of
 
 CHAT = MessagesPlaceholder("messages")
 IN_SYSTEM = ChatPromptTemplate([("system", "Use these:\n{context}"), CHAT])
@@ -34,7 +35,7 @@ def test_it_is_sent_once_counted_and_never_stored(make, model, prompt, durabilit
     graph.invoke(second, thread_id="t")
     assert texts(preview) == texts(model.last)
     assert "Zanzibar" not in flat(model.last)
-    assert not any(b"Pemba" in file.read_bytes() for file in path.parent.glob("chat.db*"))
+    assert b"Pemba" not in bytes_of(path)
 
 
 def test_it_takes_its_room_from_the_history_and_says_so(make, model, caplog):

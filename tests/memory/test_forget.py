@@ -14,16 +14,16 @@ from chatkeep import UsageError
 from chatkeep.errors import StaleTurnError
 from tests.conftest import every_backend, every_database, on_sqlite
 from tests.support.fakes import calls, chatter, flat, image, on, texts
-from tests.support.servers import output_of, python
+from tests.support.servers import bytes_of, output_of, python
 
 PHONE = "13800138000"
 
 
 def everything_stored(graph):
-    """The file's bytes, read by another process so that this one keeps its locks, or every row."""
+    """The file's bytes, or every row."""
     db = graph.memory.db
     if path := getattr(db, "path", None):
-        return subprocess.run(["cat", *path.parent.glob("chat.db*")], capture_output=True).stdout
+        return bytes_of(path)
     if db.name == ":memory:":
         tables = db.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
         saved = list(graph.checkpointer.list(None))

@@ -12,6 +12,7 @@ from chatkeep.storage import archive
 from tests.conftest import every_backend, on_sqlite
 from tests.graph.test_tools import calling, pay, weather
 from tests.support.fakes import chatter, flat, on, texts
+from tests.support.servers import bytes_of
 
 
 def fill(memory, turns, thread_id="t"):
@@ -159,7 +160,7 @@ def test_any_reply_is_explained_until_its_sources_are_forgotten(make, model, pat
     now = memory.explain("t", reply.id)
     assert (now.summary, now.facts, now.parts) == ("", [], then.parts)
     assert "Zanzibar" not in str(now)
-    assert not any(b"Pemba" in file.read_bytes() for file in path.parent.glob("chat.db*"))
+    assert b"Pemba" not in bytes_of(path)
     memory.append("t", ["Imported.", AIMessage("Not ours.", id="m")])
     assert memory.explain("t", "m") is None
 

@@ -11,7 +11,7 @@ import chatkeep
 from chatkeep.storage import scrubbing
 from tests.conftest import on_sqlite
 from tests.support.fakes import texts
-from tests.support.servers import output_of, python, wait_until
+from tests.support.servers import bytes_of, output_of, python, wait_until
 
 pytestmark = on_sqlite
 
@@ -19,8 +19,8 @@ SECRET = "zebra-4471"
 
 
 def is_in_the_bytes(path):
-    files = path.parent.glob("chat.db*")
-    return SECRET.encode() in subprocess.run(["cat", *files], capture_output=True).stdout
+
+    return SECRET.encode() in bytes_of(path)
 
 
 @contextmanager

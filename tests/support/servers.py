@@ -140,3 +140,8 @@ class Postgres:
     def __exit__(self, *exception):
         self.stop()
         shutil.rmtree(self.folder)
+
+
+def bytes_of(path):
+    """Of a SQLite file and its WAL. Another process reads them, so this one keeps its locks."""
+    return subprocess.run(["cat", path, f"{path}-wal"], capture_output=True).stdout
