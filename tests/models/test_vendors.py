@@ -425,7 +425,7 @@ def test_the_callers_own_markers_are_kept_and_none_is_added(connect, server):
             [text_block(f"Timetable {n}, at some length, in words.") | MARKER], thread_id="t"
         )
     body = server.bodies[-1]
-    assert body["system"][0] == rules.content[0] and "Notes on" in str(body["system"][1:])
+    assert body["system"][0] == rules.content[0] and "Notes on" in str(body["system"][2])
     assert str(body).count("cache_control") == 2 and "cache_control" in str(body["messages"][-1])
 
 

@@ -19,7 +19,6 @@ SECRET = "zebra-4471"
 
 
 def is_in_the_bytes(path):
-
     return SECRET.encode() in bytes_of(path)
 
 

@@ -45,7 +45,12 @@ def graph(request, restore, model):
         yield graph
 
 
-def test_it_opens_whole(graph):
+@pytest.mark.parametrize(
+    ("graph", "quote"),
+    [("format-1", "my city is Lima"), ("format-2", "my city is now Lima")],
+    indirect=["graph"],
+)
+def test_it_opens_whole(graph, quote):
     memory = graph.memory
     assert [(t.thread_id, t.user_id, t.messages, t.paused) for t in memory.threads()] == [
         ("appended", None, 2, False),
@@ -61,8 +66,7 @@ def test_it_opens_whole(graph):
     assert memory.history("image")[0].content[1] == image()
     assert "They talked." in graph.get_state(on("long")).values["summary"]
     (city,) = memory.facts(user_id="ann")
-    assert (city.value, city.earlier[0].value) == ("Lima", "Oslo")
-    assert city.quote == memory.history("long")[4].text
+    assert (city.value, city.quote, city.earlier[0].value) == ("Lima", quote, "Oslo")
     assert memory.explain("long").budget == 600
     assert origins.of(memory.db, "thread", "erased").forgotten
 

@@ -143,5 +143,6 @@ class Postgres:
 
 
 def bytes_of(path):
-    """Of a SQLite file and its WAL. Another process reads them, so this one keeps its locks."""
-    return subprocess.run(["cat", path, f"{path}-wal"], capture_output=True).stdout
+    """Of a SQLite file and those beside it. Another process reads, so this one keeps its locks."""
+    files = [path, *path.parent.glob(f"{path.name}?*")]
+    return subprocess.run(["cat", *files], capture_output=True).stdout
