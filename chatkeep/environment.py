@@ -1,7 +1,7 @@
 """The CHATKEEP_ variables."""
 
 from importlib.util import find_spec
-from typing import Literal
+from typing import Any, Literal
 
 from platformdirs import user_data_path
 from pydantic import SecretStr
@@ -36,6 +36,17 @@ class Environment(BaseSettings):
         return (
             "local" if self.embeddings == "local" or (installed and not self.embeddings) else None
         )
+
+    @property
+    def memory_options(self) -> dict[str, Any]:
+        """Those that `Memory` and `create_graph` share."""
+        return {
+            "db": self.db_or_default(),
+            "budget": self.budget,
+            "embeddings": self.embedder,
+            "facts": self.fact_keys,
+            "timezone": self.timezone,
+        }
 
     def db_or_default(self) -> str:
         return self.db or str(user_data_path("chatkeep", appauthor=False) / "chat.db")

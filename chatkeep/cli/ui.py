@@ -37,14 +37,8 @@ def ui(
     settings = options.environment(
         model=model, base_url=base_url, db=db, budget=budget, facts=facts, timezone=timezone
     )
-    memory = Memory(
-        settings.db_or_default(),
-        budget=settings.budget,
-        embeddings=settings.embedder,
-        facts=settings.fact_keys,
-        timezone=settings.timezone,
-    )
-    service = Service(memory, partial(graph_from, settings), settings.model, DEFAULT_PROMPT, user)
+    memory, open_graph = Memory(**settings.memory_options), partial(graph_from, settings)
+    service = Service(memory, open_graph, settings.model, DEFAULT_PROMPT, user, settings.timezone)
     with service, _listen(port) as listener:
         port, secret = listener.getsockname()[1], secrets.token_urlsafe(24)
         # After the #, so that the secret is in no request line and no referrer.

@@ -112,11 +112,7 @@ def graph_from(environment: Environment, **options: Any) -> ChatGraph:
         environment.model,
         base_url=environment.base_url,
         api_key=key.get_secret_value() if key else None,
-        db=environment.db_or_default(),
-        budget=environment.budget,
-        embeddings=environment.embedder,
-        facts=environment.fact_keys,
-        timezone=environment.timezone,
+        **environment.memory_options,
         **options,
     )
 

@@ -11,8 +11,8 @@ from pydantic import Field
 from chatkeep import UsageError, export_history
 from chatkeep.web import views
 from chatkeep.web.service import Service
+from chatkeep.web.views import Json
 
-Json = dict[str, Any]
 Limit = Annotated[int, Field(ge=1, le=500)]
 _FOUND = 50
 _PREVIEWED = 500
@@ -75,13 +75,11 @@ def why(service: Service, thread: str, message: str) -> Json | None:
 
 
 def preview(service: Service, thread: str, text: str, user: str | None = None) -> Json:
-    memory = service.memory
-    zone = memory.settings.timezone or datetime.now().astimezone().tzinfo
-    with memory.turn(thread, user, timezone=zone) as turn:
+    zone = service.timezone or datetime.now().astimezone().tzinfo
+    with service.memory.turn(thread, user, timezone=zone) as turn:
         request = turn.request([text], system=service.system_prompt)
         found = turn.explain()
-    sent = [views.message(said) | {"html": None} for said in request]
-    return {"explanation": found and asdict(found), "request": sent}
+    return {"explanation": found and asdict(found), "request": list(map(views.sent, request))}
 
 
 def facts(service: Service, thread: str | None = None, user: str | None = None) -> Json:

@@ -15,7 +15,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from chatkeep import ChatkeepError, UsageError
-from chatkeep.web import jobs
+from chatkeep.web import jobs, views
 from chatkeep.web.actions import ACTIONS
 from chatkeep.web.guard import Guard
 from chatkeep.web.service import Service
@@ -62,5 +62,5 @@ async def _fields(request: Request) -> dict[str, Any]:
 def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, ValidationError):
         problem = error.errors()[0]
-        return JSONResponse({"error": f"{problem['loc'][0]}: {problem['msg']}."}, 400)
-    return JSONResponse({"error": str(error)}, 400 if isinstance(error, UsageError) else 503)
+        error = UsageError(f"{problem['loc'][0]}: {problem['msg']}.")
+    return JSONResponse(views.failure(error), 400 if isinstance(error, UsageError) else 503)

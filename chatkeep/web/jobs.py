@@ -7,21 +7,22 @@ import re
 import tempfile
 from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
+from anyio import to_thread
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
 from chatkeep import ChatkeepError, import_history
-from chatkeep.concurrency import in_own_thread
 from chatkeep.web.markup import as_html
 from chatkeep.web.service import Service
+from chatkeep.web.views import Json, failure
 
 logger = logging.getLogger(__name__)
 
-Json = dict[str, Any]
 _TICK_SECONDS = 0.08
 _Image = Annotated[str, Field(pattern=r"^data:image/(png|jpeg|gif|webp);base64,")]
 
@@ -42,9 +43,10 @@ class Input(BaseModel):
 
 def reply(service: Service, said: Input) -> StreamingResponse:
     pieces: list[str] = []
+    rendered = lru_cache(1)(as_html)  # A model that is thinking adds nothing for many ticks.
 
     async def write() -> Json:
-        graph = service.graph or await in_own_thread(service.load)
+        graph = service.graph or await to_thread.run_sync(service.load, abandon_on_cancel=True)
         ids: Json = {"thread_id": said.thread, "user_id": said.user, "replacing": said.replacing}
         async for chunk, _ in graph.astream(said.content, stream_mode="messages", **ids):
             pieces.append(chunk.text)
@@ -53,7 +55,7 @@ def reply(service: Service, said: Input) -> StreamingResponse:
     def state() -> Json:
         if service.graph is None:
             return {"loading": service.download.state}
-        return {"html": as_html("".join(pieces))}
+        return {"html": rendered("".join(pieces))}
 
     return _following(write(), state)
 
@@ -80,7 +82,7 @@ async def upload(service: Service, request: Request) -> StreamingResponse:
         ]
         return asdict(report) | {"problems": problems}
 
-    return _following(in_own_thread(run), state.copy)
+    return _following(to_thread.run_sync(run, abandon_on_cancel=True), state.copy)
 
 
 def _following(work: Coroutine[Any, Any, Json], state: Callable[[], Json]) -> StreamingResponse:
@@ -93,11 +95,10 @@ def _following(work: Coroutine[Any, Any, Json], state: Callable[[], Json]) -> St
                 previous, shown = shown, await asyncio.to_thread(state)
                 yield "\n" if shown == previous else json.dumps(shown) + "\n"
             yield json.dumps({"result": task.result()}) + "\n"
-        except ChatkeepError as error:
-            yield json.dumps({"error": str(error)}) + "\n"
         except Exception as error:
-            logger.exception("A request of the page failed.")
-            yield json.dumps({"error": f"{type(error).__name__}: {error}"}) + "\n"
+            if not isinstance(error, ChatkeepError):
+                logger.exception("A request of the page failed.")
+            yield json.dumps(failure(error)) + "\n"
         finally:
             task.cancel()
 

@@ -27,9 +27,11 @@ class Service:
         model: str,
         system_prompt: str,
         user_id: str | None,
+        timezone: str | None,
     ) -> None:
         self._memory, self._open_graph = memory, open_graph
         self.model, self.system_prompt, self.user_id = model, system_prompt, user_id
+        self.timezone = timezone
         self.graph: ChatGraph | None = None
         self.download = Download()
         self.download.state = {}

@@ -6,15 +6,18 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from chatkeep import Memory
+from chatkeep import ChatkeepError, Memory
 from chatkeep.web.markup import as_html
 
+Json = dict[str, Any]
+
+_ROLES = {"human": "user", "ai": "assistant"}
 _INLINE_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,")
 _SNIPPET = 240
 
 
-def message(said: BaseMessage) -> dict[str, Any]:
-    role = {"human": "user", "ai": "assistant"}.get(said.type) or vars(said).get("role", said.type)
+def message(said: BaseMessage) -> Json:
+    role = _role(said)
     others = [dict(block) for block in said.content_blocks if block["type"] != "text"]
     images = [url for url in map(_inline_image, others) if url]
     calls = vars(said).get("tool_calls", ())
@@ -31,13 +34,17 @@ def message(said: BaseMessage) -> dict[str, Any]:
     }
 
 
-def in_thread(memory: Memory, thread_id: str, said: BaseMessage) -> dict[str, Any]:
-    branches = [other.id for other in memory.branches(thread_id, str(said.id))]
+def in_thread(memory: Memory, thread_id: str, said: BaseMessage) -> Json:
     is_step = said.type == "tool" or vars(said).get("tool_calls")
-    return message(said) | {"branches": [] if is_step or len(branches) < 2 else branches}
+    branches = [] if is_step else memory.branches(thread_id, str(said.id))
+    return message(said) | {"branches": [m.id for m in branches] if len(branches) > 1 else []}
 
 
-def brief(said: BaseMessage, query: str = "") -> dict[str, Any]:
+def sent(said: BaseMessage) -> Json:
+    return {"role": _role(said), "text": said.text}
+
+
+def brief(said: BaseMessage, query: str = "") -> Json:
     """With the part of its text that is around the first of the query's words."""
     text = " ".join(said.text.split())
     places = (text.lower().find(word) for word in query.lower().split())
@@ -45,17 +52,27 @@ def brief(said: BaseMessage, query: str = "") -> dict[str, Any]:
     snippet = "…" * (start > 0) + text[start : start + _SNIPPET]
     return {
         "id": said.id,
-        "role": {"human": "user", "ai": "assistant"}.get(said.type, said.type),
+        "role": _role(said),
         "time": said.response_metadata.get("created_at"),
         "text": snippet + "…" * (len(text) > start + _SNIPPET),
     }
 
 
-def _is_attachment(block: dict[str, Any]) -> bool:
+def failure(error: Exception) -> Json:
+    """With its classes, by which the page words it in another language."""
+    text = str(error) if isinstance(error, ChatkeepError) else f"{type(error).__name__}: {error}"
+    return {"error": text, "kinds": [kind.__name__ for kind in type(error).__mro__]}
+
+
+def _role(said: BaseMessage) -> str:
+    return str(_ROLES.get(said.type) or vars(said).get("role", said.type))
+
+
+def _is_attachment(block: Json) -> bool:
     return block["type"] in ("image", "audio", "video", "file", "text-plain")
 
 
-def _inline_image(block: dict[str, Any]) -> str | None:
+def _inline_image(block: Json) -> str | None:
     """Only one that is stored in the message. An address elsewhere is never loaded."""
     url = block.get("url") or f"data:{block.get('mime_type')};base64,{block.get('base64')}"
     return str(url) if block["type"] == "image" and _INLINE_IMAGE.match(url) else None

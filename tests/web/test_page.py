@@ -108,6 +108,24 @@ def test_a_reply_streams_and_one_that_is_stopped_or_fails_can_be_sent_again(
     expect(page.locator(".pending")).to_be_empty()
 
 
+def test_a_failed_first_message_is_explained_in_chinese_and_waits_in_the_new_chat(
+    visit, provider, memory
+):
+    def fail(body):
+        raise Refusal(402, message="Insufficient Balance")
+
+    memory.append("t", ["Stored.", AIMessage("Yes.")])
+    page, provider.answer = visit(locale="zh-CN"), fail
+    page.keyboard.type("Hello\n")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("余额不足.*no credit", re.DOTALL))
+    page.get_by_role("link", name="Stored.").click()
+    expect(shown(page)).to_have_text(["Stored.", "Yes."])
+    page.get_by_role("link", name="新对话").click()
+    provider.answer = usual_answer
+    press(page, "重新发送")
+    expect(shown(page)).to_have_text(["Hello", "Fine, thank you."])
+
+
 def test_looking_needs_no_model(visit, memory):
     memory.append("t", ["Stored.", AIMessage("Yes.")])
     page = visit("--model", "local:missing.gguf")

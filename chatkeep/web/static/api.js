@@ -17,7 +17,13 @@ async function post(path, body, signal) {
   );
   if (response.ok) return response;
   if (response.status === 401) throw new Error(t.locked);
-  throw new Error((await response.json().catch(() => ({}))).error ?? response.statusText);
+  throw failure(await response.json().catch(() => ({ error: response.statusText })));
+}
+
+// The server's own words are English, so another language says first what kind of error it is.
+function failure({ error, kinds = [] }) {
+  const cause = kinds.map((kind) => t.causes[kind]).find(Boolean);
+  return new Error(cause ? `${cause}\n${error}` : error);
 }
 
 // Half of a surrogate pair is not valid JSON to the server.
@@ -37,7 +43,7 @@ export async function follow(path, body, onState, signal) {
     const lines = (unread + value).split("\n");
     unread = lines.pop();
     for (const state of lines.filter(Boolean).map((line) => JSON.parse(line))) {
-      if (state.error) throw new Error(state.error);
+      if (state.error) throw failure(state);
       if (state.result) return state.result;
       onState(state);
     }

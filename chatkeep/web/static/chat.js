@@ -13,6 +13,7 @@ import { t } from "./words.js";
 export class Chat {
   #stopper = null;
   #unstored = new Map(); // The element of each turn that is running or has failed, and its thread.
+  #failedFirst = null; // The turn that was to begin a conversation, which no list shows yet.
 
   constructor() {
     this.transcript = new Transcript({
@@ -30,6 +31,11 @@ export class Chat {
     events.addEventListener("user", () => state.thread || this.open());
     // Text that has not been stored would go with the tab.
     addEventListener("beforeunload", (event) => this.#unstored.size && event.preventDefault());
+  }
+
+  // The new conversation whose first message waits to be sent again.
+  get unsent() {
+    return this.#unstored.get(this.#failedFirst);
   }
 
   open(where) {
@@ -56,6 +62,7 @@ export class Chat {
   async #take(said) {
     const { transcript } = this;
     const input = { ...said, thread: state.threadId, user: state.thread ? null : state.user };
+    const isFirst = !state.thread;
     const reply = h("article.assistant", {}, h("p.note.waiting", { "aria-label": t.loading }));
     const turn = h("div", {}, said.text !== null && bubble({ role: "user", ...said }), reply);
     const drop = () => this.#unstored.delete(turn) && this.#showUnstored();
@@ -72,6 +79,7 @@ export class Chat {
       failure = this.#stopper.signal.aborted ? t.stopped : error.message;
     }
     if (failure) {
+      if (isFirst) this.#failedFirst = turn;
       const resend = () => state.busy || (drop(), this.#take(said));
       const edit = () => (drop(), this.composer.set(said.text, said.images));
       const actions = [button(t.resend, resend, "primary"), !said.replacing && button(t.edit, edit)];

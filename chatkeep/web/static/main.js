@@ -14,7 +14,7 @@ const showSidebar = (shown) => document.body.classList.toggle("browsing", shown)
 function navigate(chat) {
   const address = new URLSearchParams(location.hash.slice(1));
   const fresh = `${new Date().toISOString().slice(0, 10)}-${crypto.randomUUID().slice(0, 8)}`;
-  state.threadId = address.get("thread") ?? fresh;
+  state.threadId = address.get("thread") ?? chat.unsent ?? fresh;
   state.thread = null;
   showSidebar(false);
   chat.open({ around: address.get("message") });
