@@ -1,17 +1,28 @@
 """LangGraph's PostgreSQL saver, on the archive's own connections."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
-import psycopg
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.postgres import PostgresSaver
-from psycopg.rows import DictRow, dict_row
+from psycopg.rows import dict_row
 
 from chatkeep.checkpoints.saver import Saver
 from chatkeep.storage.postgres import PostgresDatabase
+
+
+class _BatchCursor:
+    def __init__(self, database: PostgresDatabase) -> None:
+        self._database = database
+
+    def execute(self, sql: str, parameters: Sequence[Any]) -> None:
+        self._database.add(sql, *parameters)
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        for row in rows:
+            self.execute(sql, row)
 
 
 class PostgresThreadSaver(Saver, PostgresSaver):
@@ -37,7 +48,11 @@ class PostgresThreadSaver(Saver, PostgresSaver):
             PostgresSaver(connection).setup()
 
     @contextmanager
-    def _cursor(self, *, pipeline: bool = False) -> Generator[psycopg.Cursor[DictRow], None, None]:
+    def _cursor(self, *, pipeline: bool = False) -> Generator[Any, None, None]:
+        if pipeline and self.database.batch is not None:  # The saver asks for one only to write.
+            yield _BatchCursor(self.database)
+            return
+        self.database.flush()
         scope = self.database.transaction if pipeline else self.database.connection
         with (
             scope(),

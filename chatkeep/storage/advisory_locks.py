@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import selectors
 import threading
 import time
 from contextlib import suppress
@@ -41,7 +42,7 @@ class AdvisoryLocks:
         self._mutex = threading.RLock()
         # A session may take its own advisory lock twice, so this process keeps track as well.
         self._taken: set[int] = set()
-        self._checked = 0.0
+        self._checked = 0.0  # When the server last showed that the connection is alive.
 
     def start(self) -> None:
         """Connect, and refuse a server on which the locks or the tables would be shared."""
@@ -96,16 +97,28 @@ class AdvisoryLocks:
                 taken.discard(keys[1])
                 connection.execute("SELECT pg_advisory_unlock(%s::bigint)", [keys[1]])
 
-        return Held(release, lambda: _alive(connection))
+        return Held(release, lambda: self._is_alive(connection))
 
     def _take(self, keys: list[int]) -> Connection | None:
         connection = self._connection()
         if not self._taken.intersection(keys):
-            return connection if connection.execute(_TAKE, keys).fetchone() else None
-        if time.monotonic() > self._checked + _CHECK_SECONDS:  # Their holder may have lost them.
+            granted = connection.execute(_TAKE, keys).fetchone()
             self._checked = time.monotonic()
+            return connection if granted else None
+        if time.monotonic() > self._checked + _CHECK_SECONDS:  # Their holder may have lost them.
             connection.execute("SELECT 1")
+            self._checked = time.monotonic()
         return None
+
+    def _is_alive(self, connection: Connection) -> bool:
+        """A server that ends a session says so, unless the network has been down for a while."""
+        try:
+            with self._mutex:
+                if time.monotonic() > self._checked + _CHECK_SECONDS or _has_input(connection):
+                    connection.execute("SELECT 1")
+        except psycopg.Error:
+            return False
+        return True
 
     def close(self) -> None:
         if connection := self._connections.get(os.getpid()):
@@ -116,9 +129,7 @@ def _pid(connection: Connection) -> int:
     return int(connection.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0])
 
 
-def _alive(connection: Connection) -> bool:
-    try:
-        connection.execute("SELECT 1")
-    except psycopg.Error:
-        return False
-    return True
+def _has_input(connection: Connection) -> bool:
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.fileno(), selectors.EVENT_READ)
+        return bool(selector.select(0))

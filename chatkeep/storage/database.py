@@ -4,7 +4,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, TypeAlias
 
 from chatkeep.storage.locks import Locks
@@ -39,6 +39,14 @@ class Database(ABC):
     @abstractmethod
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         """Add many whole rows of integers and text."""
+
+    def add(self, sql: str, *parameters: Any) -> None:
+        """Run an INSERT that reads no table and returns nothing."""
+        self.rows(sql, *parameters)
+
+    def batching(self) -> AbstractContextManager[None]:
+        """Inside a transaction: what `add` and `insert` are given may go with a later statement."""
+        return nullcontext()
 
     @abstractmethod
     def has_table(self, table: str) -> bool: ...

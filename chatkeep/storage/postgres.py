@@ -15,6 +15,7 @@ from pydantic_core import to_json
 
 from chatkeep.errors import StorageError, UsageError, without_password
 from chatkeep.storage.advisory_locks import AdvisoryLocks
+from chatkeep.storage.batch import Batch
 from chatkeep.storage.database import Database, Row
 
 _POOL_SIZE = 8
@@ -107,9 +108,37 @@ class PostgresDatabase(Database):
                 yield
 
     def rows(self, sql: str, *parameters: Any) -> list[Row]:
+        if batch := self.batch:
+            if batch.can_go_with(sql):
+                sql, parameters = batch.take(sql, parameters)
+            else:
+                self.flush()
         with self.connection() as connection:
             cursor = connection.execute(self.translate(sql), parameters or None)
             return cursor.fetchall() if cursor.rownumber is not None else []
+
+    @property
+    def batch(self) -> Batch | None:
+        return getattr(self._local, "batch", None)
+
+    @contextmanager
+    def batching(self) -> Iterator[None]:
+        self._local.batch = Batch()
+        try:
+            yield
+            self.flush()
+        finally:
+            self._local.batch = None
+
+    def add(self, sql: str, *parameters: Any) -> None:
+        if self.batch is None:
+            self.rows(sql, *parameters)
+        else:
+            self.batch.append(sql, parameters)
+
+    def flush(self) -> None:
+        if self.batch:
+            self.rows("SELECT 1")
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         if rows:
@@ -117,7 +146,7 @@ class PostgresDatabase(Database):
             types = ("bigint" if isinstance(value, int) else "text" for value in rows[0])
             columns = ", ".join(f"(value ->> {n})::{kind}" for n, kind in enumerate(types))
             sql = f"INSERT INTO {table} SELECT {columns} FROM jsonb_array_elements(?::jsonb)"
-            self.rows(sql, to_json(rows).decode())
+            self.add(sql, to_json(rows).decode())
 
     def has_table(self, table: str) -> bool:
         """In the first schema of the search path, since a later one may be another tenant's."""

@@ -22,8 +22,8 @@ def add(db: Database, thread: Thread, report: Mapping[str, Any], summary: str) -
     if report.get("summary") == checksum(summary) != thread.sent_summary:
         thread.sent_summary = checksum(summary)
         sql = "INSERT INTO chatkeep_summaries VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-        db.rows(sql, thread.id, thread.sent_summary, summary)
-    db.rows(
+        db.add(sql, thread.id, thread.sent_summary, summary)
+    db.add(
         "INSERT INTO chatkeep_reports VALUES (?, ?) ON CONFLICT DO NOTHING",
         *(thread.address(thread.head), json.dumps(report, separators=(",", ":"))),
     )
