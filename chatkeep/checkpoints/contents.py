@@ -4,8 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, cast
 
+import ormsgpack
 from langchain_core.messages import BaseMessage, ChatMessage
 from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.constants import TASKS
 
 from chatkeep.storage import archive
 from chatkeep.storage.database import Database
@@ -33,6 +36,12 @@ def has_unfinished_turn(values: Mapping[str, Any]) -> bool:
 
 def has_next_node(values: Mapping[str, Any]) -> bool:
     return any(name.startswith(_NEXT) for name in values)
+
+
+def waits_for(values: Mapping[str, Any]) -> set[str]:
+    """The nodes that run next."""
+    named = {name.removeprefix(_NEXT) for name in values if name.startswith(_NEXT)}
+    return named | {send.node for send in values.get(TASKS, ())}
 
 
 def id_at(seq: int) -> str:
@@ -66,6 +75,19 @@ def with_stubs(
     """An image or a long text is stored once, in the archive. A checkpoint only refers to it."""
     archived = {m.id: m for m in window.messages if everything or _is_heavy(m)}
     return [_stub(m) if m.id in archived and m == archived[m.id] else m for m in messages]
+
+
+def packed(window: Window, serde: SerializerProtocol) -> list[object]:
+    """Its messages, as `with_stubs` gives them, in a form that `serde` writes as it stands.
+
+    Each is in the checkpoints of many turns, and is serialised only for the first.
+    """
+    seqs = [window.positions[str(message.id)] for message in window.messages]
+    for seq, message in zip(seqs, window.messages, strict=True):
+        if seq not in window.packed:
+            _, data = serde.dumps_typed(_stub(message) if _is_heavy(message) else message)
+            window.packed[seq] = ormsgpack.unpackb(data, ext_hook=ormsgpack.Ext)
+    return [window.packed[seq] for seq in seqs]
 
 
 def _is_heavy(message: BaseMessage) -> bool:

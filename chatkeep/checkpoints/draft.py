@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     ChannelVersions,
@@ -206,7 +207,7 @@ class Draft(Snapshots):
     def _write_checkpoint(self, put: Put, all_stubs: bool) -> None:
         values = dict(put.checkpoint["channel_values"])
         if not put.namespace:
-            values["messages"] = contents.with_stubs(values["messages"], put.window, all_stubs)
+            values["messages"] = self._stored_form(values["messages"], put.window, all_stubs)
         versions = put.checkpoint["channel_versions"]
         self.saver.put(
             locate(self.thread.name, put.parent, put.namespace),
@@ -214,3 +215,8 @@ class Draft(Snapshots):
             put.metadata,
             {channel: versions[channel] for channel in values if channel in versions},
         )
+
+    def _stored_form(self, messages: list[BaseMessage], window: Window, all_stubs: bool) -> object:
+        if isinstance(self.saver, Saver) and messages == window.messages and not all_stubs:
+            return contents.packed(window, self.saver.serde)
+        return contents.with_stubs(messages, window, all_stubs)

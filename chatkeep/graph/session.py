@@ -172,6 +172,7 @@ class Session:
         if not (base := self.draft.base):
             return command
         values = base.checkpoint["channel_values"]
+        self._refuse_without(contents.waits_for(values))
         is_idle = not (self.mid_turn or contents.has_next_node(values))
         if command is None and is_idle and self._awaits_answer():
             return self.start([])
@@ -181,6 +182,15 @@ class Session:
         if messages and (values.get("fields") is not None or not self.settings.request_fields):
             values |= self.run.restored(cast(State, values | {"messages": messages}), messages)
         return command
+
+    def _refuse_without(self, nodes: set[str]) -> None:
+        """The turn may have been paused by a graph with other settings."""
+        for node, option in (("tools", "tools"), ("interpret", "request_fields")):
+            if node in nodes and not getattr(self.settings, option):
+                raise UsageError(
+                    f"The turn on thread {self.turn.thread_id!r} is paused at {node!r}. Resume it "
+                    f"with a graph that has its {option}, or send a new message."
+                )
 
     def _awaits_answer(self) -> bool:
         """A client asks for a new reply by running from the state just before the old one."""

@@ -9,7 +9,9 @@ import re
 def _either(english: str, chinese: str) -> re.Pattern[str]:
     """Alternatives are separated by spaces, and an underscore stands for a space."""
     words = "|".join(english.split()).replace("_", " ")
-    return re.compile(rf"(?<![a-z])(?:{words})(?![a-z])|{'|'.join(chinese.split())}", re.IGNORECASE)
+    others = "|".join(chinese.split())
+    # The look-ahead spares trying each of the others at every letter of an English text.
+    return re.compile(rf"(?<![a-z])(?:{words})(?![a-z])|(?![a-z ])(?:{others})", re.IGNORECASE)
 
 
 _ASKING = r"(?:^|[,;:]_|(?:please|you|me|to|now|then|and|do_i|would_i)_)"

@@ -1,6 +1,7 @@
 """Learning facts from the user's stored messages, and ending those that have changed."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -97,6 +98,7 @@ def _said(rows: Sequence[Stored], after: int) -> Iterator[Said]:
         if row.fields["type"] == "ai":
             reply = row.text
         elif row.fields["type"] == "human":
+            time.sleep(0)  # A turn would otherwise wait 5 ms for the GIL after each of its queries.
             text = row.message().text
             if row.seq > after:
                 question = statements.question_before(text, reply)

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from chatkeep.memory import cues
 from chatkeep.memory.fact_changes import Finding
@@ -20,12 +22,13 @@ _SEPARATOR = re.compile(r",? and (?:also )?(?:to )?|[,、和] ?")
 _CHINESE_NUMBER = re.compile("[一二两三四五六七八九十百]+岁")
 
 
-class Said(NamedTuple):
+@dataclass(frozen=True)
+class Said:
     source: Stored
     question: str  # What the message answers, if it is too short to be understood alone.
     clauses: list[Clause]
 
-    @property
+    @cached_property
     def stating(self) -> list[Clause]:
         """The clauses that could add a fact."""
         return [c for c in self.clauses if c.earnest and c.subject is not None and not c.only_ends]

@@ -13,7 +13,13 @@ from chatkeep.request.prompt import Frame
 from chatkeep.request.window import PastTurn, total
 from chatkeep.search.features import text_scores
 from chatkeep.search.lookup import Lookup, Matches
-from chatkeep.search.need import GLANCE_TOKENS, Need, asks_for_last_time, earned_share, need_of
+from chatkeep.search.need import (
+    GLANCE_TOKENS,
+    Need,
+    asks_for_last_time,
+    earned_share,
+    need_of,
+)
 from chatkeep.search.passages import spans
 from chatkeep.search.query import Query, query_for
 from chatkeep.search.ranking import Excerpt, Ranker
@@ -36,14 +42,14 @@ def recall(turn: "Turn", conversation: list[BaseMessage], frame: Frame) -> Recal
         return Recalled()
     past, current = turn.split(conversation)
     text = readable(last_input(current).content)
+    rows, shown = facts.standing(db, turn.branch), _surely_shown(turn, past, current, frame)
     query, found, allowance = Query(), list[Excerpt](), 0
-    if (need := need_of(text)) is not Need.NONE:
+    if (rows or shown is not None) and (need := need_of(text)) is not Need.NONE:
         previous = "\n".join(message.text for last in past[-1:] for message in last.shown)
         query = query_for(text, previous[:500], turn.clock.today, speakers(turn))
-        if (shown := _surely_shown(turn, past, current, frame)) is not None:
+        if shown is not None:
             found, allowance = _within_need(turn, query, need, shown)
 
-    rows = facts.standing(db, turn.branch)
     if thread.settled_at != turn.notes["summarized"]:  # The system message is changing anyway.
         thread.settled_facts = max((row.id for row in rows), default=0)
         thread.settled_at = turn.notes["summarized"]
@@ -114,9 +120,9 @@ def _as_quoted(turn: "Turn", found: list[Excerpt]) -> list[Excerpt]:
     ended = facts.corrections(db, scope, [excerpt.source.address for excerpt in found])
 
     def annotated(excerpt: Excerpt) -> Excerpt:
-        changes = dict.fromkeys(ended.get(excerpt.source.address, ()))
-        note = "".join(f' [Outdated. On {clock.day(time)}: "{words}"]' for time, words in changes)
-        source = excerpt.source
+        source, note = excerpt.source, ""
+        for time, words in dict.fromkeys(ended.get(source.address, ())):
+            note += f' [Outdated. On {clock.day(time)}: "{words}"]'
         elsewhere = source.address // THREAD_SPAN != turn.thread.id
         day = clock.day(source.created_at)
         return Excerpt(source, excerpt.start, excerpt.end, day, note, elsewhere)
@@ -141,7 +147,7 @@ def _surely_shown(
     room -= min(counter.text(turn.notes["summary"]), shares.summary)
     sure = turn.presenter.newest_that_fit(past, room)
     # A tool's result may have been cut, so its turn is searched like an older one.
-    cut = max((t.last for t in sure if any(m.type == "tool" for m in t.stored)), default=0)
+    cut = max((t.last for t in sure for m in t.stored if m.type == "tool"), default=0)
     everything = (
         not (cut or turn.window.before or thread.user_id or not thread.id) and total(past) <= room
     )

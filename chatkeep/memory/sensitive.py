@@ -37,7 +37,11 @@ def names_a_secret(text: str) -> bool:
 
 
 def holds_a_secret(text: str) -> bool:
-    return names_a_secret(text) or bool(_SHAPED.search(text))
+    return names_a_secret(text) or looks_like_a_secret(text)
+
+
+def looks_like_a_secret(text: str) -> bool:
+    return bool(_SHAPED.search(text))
 
 
 def could_be_a_secret(value: str) -> bool:

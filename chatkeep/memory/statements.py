@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from chatkeep.memory import cues
-from chatkeep.memory.sensitive import holds_a_secret, names_a_secret
+from chatkeep.memory.sensitive import looks_like_a_secret, names_a_secret
 from chatkeep.search.terms import only_acknowledges
 
 USER = ""  # As a subject.
@@ -76,17 +78,18 @@ def question_before(text: str, reply: str) -> str:
 def is_playing(earlier: Sequence[str]) -> bool:
     """Whether the user's last messages set up a game or a task that the next one belongs to."""
     for text in reversed(earlier):
-        if cues.GAME_OVER.search(text[:_EDGE]):
-            return False
-        if cues.GAME.search(text[:_EDGE]):
-            return True
+        if (starts := _starts_game(text[:_EDGE])) is not None:
+            return starts
     last = earlier[-1].strip() if earlier else ""
     announces = len(last) < _LONGEST_CLAUSE and not re.search(r'[:："“\n]\s*\S', last)
-    return bool(
-        announces
-        and cues.TASK.search(last)
-        and re.search("(?i)next|following|for me|下面|以下|接下来", last)
-    )
+    points_ahead = announces and re.search("(?i)next|following|for me|下面|以下|接下来", last)
+    return bool(points_ahead and cues.TASK.search(last))
+
+
+@lru_cache(maxsize=32)  # Each message is looked back on by several that follow it.
+def _starts_game(text: str) -> bool | None:
+    """False if it ends one, and None if it does neither."""
+    return False if cues.GAME_OVER.search(text) else bool(cues.GAME.search(text)) or None
 
 
 def clauses(text: str, question: str, playing: bool) -> list[Clause]:
@@ -97,12 +100,10 @@ def clauses(text: str, question: str, playing: bool) -> list[Clause]:
     if (playing and not over) or names_a_secret(question) or cues.RETRACTED.search(text):
         return []
     found: list[Clause] = []
-    after_secret = False
-    for sentence in _own_sentences(text, may_start_game=not over):
+    for previous, sentence in pairwise(["", *_own_sentences(text, may_start_game=not over)]):
         # As in "This is my password. It is ...".
-        if not (after_secret and len(sentence.split()) <= 4):
+        if not (len(sentence.split()) <= 4 and names_a_secret(previous)):
             found += _clauses_of(sentence, answers=bool(question))
-        after_secret = names_a_secret(sentence)
     return found
 
 
@@ -142,7 +143,7 @@ def _clauses_of(sentence: str, answers: bool) -> Iterator[Clause]:
         asks = part.endswith(("?", "？")) or _QUESTION.match(plain) or _ONLY_ASKS.match(plain)
         cut_off = plain.endswith((" is", " was"))  # What followed was a quotation.
         idle = (asks or cut_off or only_acknowledges(plain)) and not cues.FORGET.search(plain)
-        if not (idle or holds_a_secret(plain) or len(part) > _LONGEST_CLAUSE):
+        if not (idle or looks_like_a_secret(plain) or len(part) > _LONGEST_CLAUSE):
             yield Clause(part, sentence.replace("’", "'"), subject, earnest and not supposed)
         # A condition governs the rest of its sentence, and the past does not.
         earnest &= not supposed or supposed[0].lower() in _PAST

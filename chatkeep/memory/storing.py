@@ -56,6 +56,7 @@ def write(
         positions,
         window.before,
         window.times | {r.seq: r.created_at for r in added},
+        {} if replaced else window.packed.copy(),
     )
 
 

@@ -12,9 +12,9 @@ from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import StorageError, UsageError
 from chatkeep.memory import branching, resent, storing, surrounding, windows
 from chatkeep.memory.explanation import Explanation, from_report
+from chatkeep.memory.planning import jobs_due
 from chatkeep.memory.recall import recall
 from chatkeep.memory.settings import Settings
-from chatkeep.memory.summaries import summary_target
 from chatkeep.memory.tool_loop import ToolLoop, steps_start
 from chatkeep.memory.upkeep import Job, Kind
 from chatkeep.messages import checked_id, checked_user, last_input, role_of, to_messages
@@ -23,8 +23,7 @@ from chatkeep.request.clock import Clock
 from chatkeep.request.prompt import Frame, tool_schemas
 from chatkeep.request.repair import Repairer, split_turns
 from chatkeep.request.shares import Shares
-from chatkeep.request.window import PastTurn, Presenter
-from chatkeep.search import index
+from chatkeep.request.window import Measured, PastTurn, Presenter
 from chatkeep.storage import archive, reports, threads
 from chatkeep.storage.locks import Lease
 from chatkeep.storage.records import Branch, Notes, Thread, Window
@@ -82,7 +81,7 @@ class Turn:
         self._first_for_user = False
         self._lease: Lease | None = None
         self._replying = ExitStack()
-        self._sized: tuple[list[BaseMessage], list[PastTurn]] | None = None
+        self._sized: Measured | None = None
         self._recalled: tuple[Any, Recalled] | None = None
         self._request: Request | None = None
         self._frame: Frame | None = None
@@ -245,17 +244,19 @@ class Turn:
         if head != thread.head:
             self.branch = archive.branch_to(self.memory.db, thread, head)
             self.notes = branching.notes_on(self.memory.db, self.branch, head)
+        manner = self._manner
         if head == thread.head and (
             cached := self.memory.windows.get(thread, self.settings.budget)
         ):
-            turns = self._size(cached)
-            found = windows.bounded(cached, turns, self.shares, self.notes["summarized"])
+            window, measured = cached
+            turns = measured.turns if measured and measured.manner == manner else self._size(window)
+            found = windows.bounded(window, turns, self.shares, self.notes["summarized"])
         elif head:
             summarized = self.notes["summarized"]
             found = windows.load(self.memory.db, thread, head, summarized, self._size, self.shares)
         else:
             found = Window(), []
-        self.window, self._sized = found[0], (found[0].messages, found[1])
+        self.window, self._sized = found[0], Measured(found[0].messages, found[1], manner)
         return self
 
     def rewind(self, seq: int) -> None:
@@ -319,12 +320,17 @@ class Turn:
             if last[-1].type == "human" or any(m.type == "tool" for m in conversation[start:][:1]):
                 start -= len(last)
         earlier = conversation[:start]
-        if self._sized is None or self._sized[0] != earlier:
-            self._sized = earlier, self._size(replace(self.window, messages=earlier))
-        return self._sized[1], conversation[start:]
+        if self._sized is None or self._sized.messages != earlier:
+            turns = self._size(replace(self.window, messages=earlier))
+            self._sized = Measured(earlier, turns, self._manner)
+        return self._sized.turns, conversation[start:]
 
-    def _size(self, window: Window) -> list[PastTurn]:
-        return self.presenter.past(window, self.shares.old_tool_result)
+    def _size(self, window: Window, known: Sequence[PastTurn] = ()) -> list[PastTurn]:
+        return self.presenter.past(window, self.shares.old_tool_result, known)
+
+    @property
+    def _manner(self) -> object:
+        return self.presenter.manner(self.shares.old_tool_result)
 
     def use(self, settings: Settings, has_tools: bool) -> None:
         """Go on with the settings of the model that is about to be called."""
@@ -394,13 +400,13 @@ class Turn:
         past, current = self.split(conversation)
         follows_import = thread.appended > storing.BULK
         unchanged = conversation[: len(self.window.messages)] == self.window.messages
-        with self.lease.confirmed(), db.transaction():
+        with self.lease.confirmed(), db.transaction(), db.batching():
             threads.claim(db, thread)
             window = storing.write(db, thread, self.window, self.notes, conversation)
-            newest = window.without_first(len(conversation) - len(current))
             if self.history_refused:  # Then the conversation can go on from this turn.
-                window, past, thread.window_floor = newest, [], newest.before
-            turns = [*past, *self._size(newest)] if unchanged else self._size(window)
+                window, past = window.without_first(len(conversation) - len(current)), []
+                thread.window_floor = window.before
+            turns = self._size(window, past[:-1] if unchanged else ())  # The last may have grown.
             kept, _ = windows.bounded(window, turns, self.shares, thread.notes["summarized"])
             if checkpoint:
                 checkpoint(kept)
@@ -409,9 +415,12 @@ class Turn:
             if report and current:
                 reports.add(db, thread, report, self.notes["summary"])
             threads.save(db, thread)
-            jobs = self._plan_upkeep([] if follows_import else turns, window.before, report)
+            jobs = jobs_due(self, [] if follows_import else turns, window.before, report)
         self.stored, self.notes = True, thread.notes
-        self.memory.windows.put(thread, self.settings.budget, kept)
+        manner = self._manner
+        reusable = kept is window and self._sized and self._sized.manner == manner
+        measured = Measured(kept.messages, turns, manner) if reusable else None
+        self.memory.windows.put(thread, self.settings.budget, kept, measured)
         for job in jobs:
             if self.memory.background:
                 self.memory.upkeep.submit(job)
@@ -438,25 +447,7 @@ class Turn:
 
     def plan_upkeep(self) -> list[Job]:
         """The upkeep that is due on the thread as it was read."""
-        return self._plan_upkeep(self._size(self.window), self.window.before, None)
-
-    def _plan_upkeep(self, turns: list[PastTurn], before: int, report: Report | None) -> list[Job]:
-        thread = self.thread
-        kinds: list[Kind] = ["embed"] if self.memory.vectors else []
-        if any(index.is_long(m.text) for turn in turns[-2:] for m in turn.stored):
-            kinds.append("index")
-        if self.settings.memory_model and thread.head:
-            target = summary_target(thread, turns, before, self.shares, report)
-            # A user's other threads need new facts now. A lone thread needs them only once its
-            # messages start to leave the window.
-            learns = self.settings.facts is not False
-            if target or (learns and thread.user_id is not None):
-                threads.mark_due(self.memory.db, thread, summary=target, facts=thread.head * learns)
-            if learns and thread.facts_due:
-                kinds.append("extract")
-            if thread.summary_due > thread.notes["summarized"]:
-                kinds.append("summarize")
-        return [Job(kind, thread.name, thread.scope, self.settings) for kind in kinds]
+        return jobs_due(self, self._size(self.window), self.window.before, None)
 
     def run_upkeep(self, *kinds: Kind) -> None:
         """Without a background worker, do these kinds of upkeep now, or all that are due."""

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from chatkeep.concurrency import reset_after_fork
 from chatkeep.messages import strings
 from chatkeep.request.shares import Shares
-from chatkeep.request.window import PastTurn, overflow
+from chatkeep.request.window import Measured, PastTurn, overflow
 from chatkeep.storage import tree
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Stored, Thread, Window
@@ -71,13 +71,15 @@ def _as_window(rows: list[tuple[Stored, BaseMessage]], head: int) -> Window:
 class _Entry(NamedTuple):
     version: tuple[int, ...]
     window: Window
+    measured: Measured | None
     size: int
     # The messages are shared with the caller of the last turn, who may have changed them since.
+    shared: list[BaseMessage]
     as_stored: list[dict[str, Any]]
 
 
 class WindowCache:
-    """The windows that this process stored last, so that the next turn need not parse them."""
+    """The windows that this process stored last, so that the next turn need not read them again."""
 
     def __init__(self) -> None:
         self.reset()
@@ -88,22 +90,25 @@ class WindowCache:
         self._entries: OrderedDict[int, _Entry] = OrderedDict()
         self._bytes = 0
 
-    def put(self, thread: Thread, budget: int, window: Window) -> None:
-        size = _MESSAGE_OVERHEAD + sum(map(_size, window.messages))
-        as_stored = [vars(message).copy() for message in window.messages]
+    def put(self, thread: Thread, budget: int, window: Window, measured: Measured | None) -> None:
+        shown = [m for turn in measured.turns for m in turn.shown] if measured else []
+        shared = list({id(m): m for m in (*window.messages, *shown)}.values())
+        size = _MESSAGE_OVERHEAD + sum(map(_size, shared))
+        as_stored = list(map(dict.copy, map(vars, shared)))
+        entry = _Entry(_version(thread, budget), window, measured, size, shared, as_stored)
         with self._mutex:
             self._drop(thread.id)
-            self._entries[thread.id] = _Entry(_version(thread, budget), window, size, as_stored)
+            self._entries[thread.id] = entry
             self._bytes += size
             while self._bytes > _CACHE_BYTES:
                 self._drop(next(iter(self._entries)))
 
-    def get(self, thread: Thread, budget: int) -> Window | None:
+    def get(self, thread: Thread, budget: int) -> tuple[Window, Measured | None] | None:
         entry = self._entries.get(thread.id)
         if entry is None or entry.version != _version(thread, budget):
             return None
-        unchanged = [vars(message) for message in entry.window.messages] == entry.as_stored
-        return entry.window if unchanged else None
+        unchanged = list(map(vars, entry.shared)) == entry.as_stored
+        return (entry.window, entry.measured) if unchanged else None
 
     def clear(self) -> None:
         with self._mutex:
@@ -118,7 +123,7 @@ class WindowCache:
 def _size(message: BaseMessage) -> int:
     content = message.content
     length = len(content) if isinstance(content, str) else sum(map(len, strings(content)))
-    return _MESSAGE_OVERHEAD + length
+    return _MESSAGE_OVERHEAD + 2 * length  # It may be held packed as well.
 
 
 def _version(thread: Thread, budget: int) -> tuple[int, ...]:

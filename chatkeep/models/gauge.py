@@ -135,9 +135,11 @@ def _fewest(messages: Sequence[BaseMessage]) -> float:
 
 def _comparable_count(request: Sequence[BaseMessage], reply: BaseMessage) -> int:
     """0 if the provider also counted attachments, or what its own tools fetched."""
+    if not (reported := reported_tokens(reply)):
+        return 0
     kinds = (str(block.get("type")) for block in reply.content if isinstance(block, dict))
     fetched = any("search" in kind or "server_tool" in kind for kind in kinds)
-    return 0 if fetched or any(map(attachments, request)) else reported_tokens(reply)
+    return 0 if fetched or any(map(attachments, request)) else reported
 
 
 def reported_tokens(reply: BaseMessage) -> int:

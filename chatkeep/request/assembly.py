@@ -1,7 +1,6 @@
 """Joining a request's parts into the shape that every provider takes."""
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
@@ -19,15 +18,20 @@ def assemble(messages: Sequence[BaseMessage], *, answered: bool = False) -> list
     The result ends on what the model should answer or, if `answered`, on a reply.
     """
     system: dict[str, BaseMessage] = {}
+    runs: list[list[BaseMessage]] = []
+    previous = ""
     for message in messages:
-        if message.type == "system":
+        if (kind := message.type) == "system":
             system.setdefault(message.text, message)
-    dialogue: list[BaseMessage] = []
-    for kind, run in groupby((m for m in messages if m.type != "system"), lambda m: m.type):
-        if kind == "human" and dialogue and dialogue[-1].type == "tool":
-            dialogue.append(AIMessage(NO_REPLY))
-        same = list(run)
-        dialogue += same if kind == "tool" else [_merged(same)]
+            continue
+        if (previous, kind) == ("tool", "human"):
+            runs.append([AIMessage(NO_REPLY)])
+        if kind == previous != "tool":
+            runs[-1].append(message)
+        else:
+            runs.append([message])
+        previous = kind
+    dialogue = list(map(_merged, runs))
     if dialogue and dialogue[0].type != "human":
         dialogue.insert(0, HumanMessage(_NO_INPUT))
     if answered and dialogue and dialogue[-1].type != "ai":

@@ -23,6 +23,7 @@ from chatkeep.storage.reports import checksum
 
 _CALL_TOKENS = 100  # About what a tool call and a short result take.
 _USUAL_STEPS = 10
+_LONGEST_TOKEN = 8  # In characters, on average over any passage.
 
 
 class Report(TypedDict):
@@ -120,8 +121,7 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
     room -= (fact_tokens := _size(facts, counter) + _size(more_facts, counter))
     summary = _summary(materials.summary, counter, min(room, shares.summary))
     room -= (summary_tokens := _size(summary, counter))
-    recent, excerpts = _history(materials, room, min(shares.recall, recalled.allowance))
-    quotation = quoting.quotation(excerpts, presenter.clock.today) if excerpts else ""
+    recent, excerpts, quotation = _history(materials, room, min(shares.recall, recalled.allowance))
     parts |= {"summary": summary_tokens, "facts": fact_tokens, "recent": total(recent)}
     parts |= {"recalled": _size(quotation, counter), "input": input_tokens}
 
@@ -154,7 +154,7 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
         left_out={
             "messages": max(0, materials.length - stored),
             "facts": len(recalled.facts) - len(settled) - len(relevant),
-            "excerpts": sum(not _within(e, excerpts) for e in recalled.excerpts),
+            "excerpts": _count_missing(recalled.excerpts, excerpts),
         },
     )
     if settled or relevant:
@@ -194,8 +194,11 @@ def _aside(texts: Sequence[str]) -> list[BaseMessage]:
     return [HumanMessage("\n\n".join(texts)), AIMessage("OK.")] if texts else []
 
 
-def _within(excerpt: Excerpt, chosen: Sequence[Excerpt]) -> bool:
-    return any(c.source is excerpt.source and c.start <= excerpt.start < c.end for c in chosen)
+def _count_missing(found: Sequence[Excerpt], chosen: Sequence[Excerpt]) -> int:
+    sent: dict[int, list[range]] = {}
+    for excerpt in chosen:
+        sent.setdefault(excerpt.source.address, []).append(range(excerpt.start, excerpt.end))
+    return sum(not any(e.start in span for span in sent.get(e.source.address, ())) for e in found)
 
 
 def _summary(summary: str, counter: TokenCounter, room: int) -> str:
@@ -239,36 +242,40 @@ def _first_that_fit(facts: Sequence[Fact], counter: TokenCounter, room: int) -> 
     return list(facts)
 
 
-def _history(materials: Materials, room: int, recall: int) -> tuple[list[PastTurn], list[Excerpt]]:
-    """Share the room between the newest turns and excerpts from before them."""
+def _history(
+    materials: Materials, room: int, recall: int
+) -> tuple[list[PastTurn], list[Excerpt], str]:
+    """Share the room between the newest turns and excerpts from before them, which it quotes."""
     presenter, past = materials.presenter, materials.past
     if not materials.recalled.excerpts:
-        return presenter.newest_that_fit(past, room), []
+        return presenter.newest_that_fit(past, room), [], ""
     allowance = min(recall, room - total(presenter.newest_that_fit(past[-2:], room)))
     recent = presenter.newest_that_fit(past, room - allowance)
+
+    def quoted(excerpts: Sequence[Excerpt]) -> str:
+        return quoting.quotation(excerpts, presenter.clock.today) if excerpts else ""
+
     excerpts: list[Excerpt] = []
     # Room that excerpts leave goes to more turns, which in turn make some excerpts needless.
     for _ in range(2):
         allowance = min(allowance, room - total(recent))
         excerpts = _excerpts(materials, recent, allowance)
-        used = (
-            _size(quoting.quotation(excerpts, presenter.clock.today), presenter.counter)
-            if excerpts
-            else 0
-        )
-        longer = presenter.newest_that_fit(past, room - used)
+        quotation = quoted(excerpts)
+        longer = presenter.newest_that_fit(past, room - _size(quotation, presenter.counter))
         if len(longer) <= len(recent):
-            break
+            return recent, excerpts, quotation
         recent = longer
-        excerpts = [e for e in excerpts if not _is_shown(e, materials.thread, recent)]
-    return recent, excerpts
+    shown = _addresses(materials.thread, recent)
+    excerpts = [e for e in excerpts if not (e.source.address in shown and _is_whole(e, recent))]
+    return recent, excerpts, quoted(excerpts)
 
 
-def _is_shown(excerpt: Excerpt, thread: Thread, recent: Sequence[PastTurn]) -> bool:
-    """A tool's result may stand in the window only in part."""
-    shown = range(thread.address(recent[0].first), thread.span[1]) if recent else ()
-    if excerpt.source.address not in shown:
-        return False
+def _addresses(thread: Thread, recent: Sequence[PastTurn]) -> range:
+    return range(thread.address(recent[0].first), thread.span[1]) if recent else range(0)
+
+
+def _is_whole(excerpt: Excerpt, recent: Sequence[PastTurn]) -> bool:
+    """For an excerpt from these turns. A tool's result may stand in them only in part."""
     return excerpt.source.fields["type"] != "tool" or any(
         excerpt.text in message.text for turn in recent for message in turn.shown
     )
@@ -278,9 +285,12 @@ def _excerpts(materials: Materials, recent: Sequence[PastTurn], room: int) -> li
     counter = materials.presenter.counter
     room -= _size(quoting.quotation([], materials.presenter.clock.today), counter)
     chosen: list[Excerpt] = []
-    days, texts = set(), set()
+    days, texts, shown = set(), set(), _addresses(materials.thread, recent)
     for excerpt in materials.recalled.excerpts:
-        if excerpt.text in texts or _is_shown(excerpt, materials.thread, recent):
+        if chosen and excerpt.end - excerpt.start > room * _LONGEST_TOKEN:
+            continue
+        is_shown = excerpt.source.address in shown and _is_whole(excerpt, recent)
+        if is_shown or excerpt.text in texts:
             continue
         day = quoting.sitting(excerpt)
         heading = "" if day in days else f"{quoting.heading(excerpt, 1)}\n"
@@ -307,4 +317,4 @@ def _narrowed(excerpt: Excerpt, query: Mapping[str, float], fraction: float) -> 
             if term in text[start + length // 8 : start + length // 2]
         ),
     )
-    return replace(excerpt, start=excerpt.start + start, end=excerpt.start + start + length)
+    return excerpt._replace(start=excerpt.start + start, end=excerpt.start + start + length)

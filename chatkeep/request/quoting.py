@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from datetime import date
+from functools import partial
 from itertools import groupby
 
 import regex
 
-from chatkeep.messages import speaker
 from chatkeep.search.ranking import Excerpt
 from chatkeep.search.terms import comparable
 from chatkeep.storage.records import THREAD_SPAN, Fact, Stored
@@ -25,6 +24,7 @@ _LABELLED_LINE = regex.compile(
     r"(?=[\p{Zs}\t\p{Cf}]*+(?:[\[［]\s*\d|(\p{L}[\w\p{Cf} .'()@-]{0,40})[:：](?!//)))"
 )
 _TAG = regex.compile(rf"(?i)[<＜](?=\s*/?\s*{QUOTATION_TAG})")
+_MARKS = regex.compile(r"[\[\]<>:：\p{C}]")
 _ROLE_NAMES = {
     "user",
     "human",
@@ -45,20 +45,23 @@ def inert(text: str, among_names: bool = True) -> str:
 
     Where no speaker has a name, only a role can be a label, so code and lists stay as they are.
     """
+    if not text.isprintable():  # It has a line break.
+        text = _LABELLED_LINE.sub(partial(_line_mark, among_names), text)
+    return _TAG.sub("‹", text) if "<" in text or "＜" in text else text
 
-    def mark(line: regex.Match[str]) -> str:
-        label = regex.findall(r"\p{L}+", comparable(regex.sub(r"\p{Cf}", "", line[1] or "")))
-        return "> " * (among_names or not label or bool(_ROLE_NAMES.intersection(label)))
 
-    return _TAG.sub("‹", _LABELLED_LINE.sub(mark, text))
+def _line_mark(among_names: bool, line: regex.Match[str]) -> str:
+    label = regex.findall(r"\p{L}+", comparable(regex.sub(r"\p{Cf}", "", line[1] or "")))
+    return "> " * (among_names or not label or bool(_ROLE_NAMES.intersection(label)))
 
 
 def speaker_label(source: Stored) -> str:
     """A name is the sender's choice, so it cannot be a role or hold the marks around a line."""
-    name = " ".join(regex.sub(r"[\[\]<>:：\p{C}]", " ", source.speaker).split())[:64]
-    role = speaker({key: source.fields.get(key) for key in ("role", "type")})
+    if not (source.fields.get("name") or source.fields.get("role")):
+        return source.speaker
+    name = " ".join(_MARKS.sub(" ", source.speaker).split())[:64]
     claims_role = source.fields.get("name") and comparable(name) in _ROLE_NAMES
-    return role if claims_role or not name else name
+    return source.role if claims_role or not name else name
 
 
 def fact_line(fact: Fact) -> str:
@@ -74,7 +77,8 @@ def excerpt_line(excerpt: Excerpt, among_names: bool = True) -> str:
     source = excerpt.source
     before, after = "…" * (excerpt.start > 0), "…" * (excerpt.end < len(source.text))
     text = inert(excerpt.text, among_names or source.fields["type"] != "human")
-    return f"{speaker_label(source)}: {before}{text}{after}{inert(excerpt.correction)}"
+    correction = excerpt.correction and inert(excerpt.correction)
+    return f"{speaker_label(source)}: {before}{text}{after}{correction}"
 
 
 def sitting(excerpt: Excerpt) -> tuple[str, int]:
@@ -95,7 +99,7 @@ def in_order(excerpts: Iterable[Excerpt]) -> list[Excerpt]:
     for excerpt in sorted(excerpts, key=lambda e: (e.day, e.source.address, e.start)):
         last = ordered[-1] if ordered else None
         if last and last.source is excerpt.source and last.end == excerpt.start:
-            ordered[-1] = replace(last, end=excerpt.end)
+            ordered[-1] = last._replace(end=excerpt.end)
         else:
             ordered.append(excerpt)
     return ordered

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
@@ -26,6 +26,12 @@ class PastTurn:
     last: int
 
 
+class Measured(NamedTuple):
+    messages: list[BaseMessage]
+    turns: list[PastTurn]
+    manner: object  # `Presenter.manner`, when they were measured.
+
+
 @dataclass(frozen=True)
 class Presenter:
     counter: TokenCounter
@@ -34,11 +40,15 @@ class Presenter:
     shows_time: bool = False
     message_filter: MessageFilter | None = None
 
-    def past(self, window: Window, result_limit: int) -> list[PastTurn]:
-        messages, visible, last_time = window.messages, None, None
+    def past(
+        self, window: Window, result_limit: int, known: Sequence[PastTurn] = ()
+    ) -> list[PastTurn]:
+        """`known` are the window's first turns, if they have been measured already."""
+        turns, visible = list(known), None
+        messages = window.messages[sum(len(turn.stored) for turn in turns) :]
+        last_time = window.times.get(turns[-1].last) if turns else None
         if self.message_filter:
             visible = {message.id: message for message in self.message_filter(list(messages))}
-        turns = []
         for stored in split_turns(messages):
             allowed = (
                 stored if visible is None else [visible[m.id] for m in stored if m.id in visible]
@@ -50,6 +60,12 @@ class Presenter:
             last_time = window.times.get(last)
             turns.append(PastTurn(stored, shown, self.counter.messages(shown), first, last))
         return turns
+
+    def manner(self, result_limit: int) -> object:
+        """Equal for calls of `past` that show a turn alike. A filter may change its mind."""
+        repairer, zone = self.repairer, self.clock.zone
+        same = self.counter, repairer, zone, self.shows_time, result_limit
+        return object() if self.message_filter else same
 
     def after_gap(
         self, turn: list[BaseMessage], earlier: str | None, time: str | None

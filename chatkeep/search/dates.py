@@ -20,7 +20,7 @@ _WRITTEN = [
         rf"\b{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?",
         rf"\b{_MONTH} {_DAY}(?:,? ?{_YEAR})?",
         rf"\b{_MONTH},? {_YEAR}",
-        rf"\b(?:in|last|during|early|late) {_MONTH}",
+        rf"\b(?:in|last|during|early|late) {_MONTH}",  # The only one without a number.
     )
 ]
 _DAYS_AGO = {
@@ -41,7 +41,7 @@ def named_dates(question: str, today: date) -> list[str]:
     """A date without a year stands for that date in each of the last few years."""
     text = question.lower()
     found: list[str] = []
-    for pattern in _WRITTEN:
+    for pattern in _WRITTEN if any(map(str.isdigit, text)) else _WRITTEN[-1:]:
         for match in pattern.finditer(text):
             found += _written(match.groupdict(), today)
         text = pattern.sub(" ", text)

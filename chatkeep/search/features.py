@@ -9,7 +9,8 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import date
-from itertools import accumulate
+from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from chatkeep.search.index import Place
@@ -76,17 +77,17 @@ def describe(
     for (address, _), score in words.items():
         by_message[address] = max(by_message[address], score / best)
     nearby, topic = _window_scores(matches, query, list({address for address, _ in passages}))
-    named = {
-        name for name in {r.speaker for r in rows.values()} if query.terms.keys() & terms(name)
-    }
-    days = [date.fromisoformat(term[1:]) for term in query.dates if term.count("-") == 2]
+    names = {row.speaker for row in rows.values() if row.fields.get("name")}
+    named = {name for name in names if query.terms.keys() & terms(name)}
+    dated = {day: _against_dates(day, query.dates) for day in {row.day for row in rows.values()}}
     asks_when = bool(_ASKS_WHEN.search(query.text))
 
     def features(place: Place, text: str) -> Features:
         address, part = place
         row, before = rows[address], rows.get(address - 1)
         has_name = bool(row.fields.get("name"))
-        since = [(date.fromisoformat(row.day) - day).days for day in days]
+        specific, asks, of_oneself, length = _traits(text)
+        on_day, soon_after, in_month = dated[row.day]
         was_asked = not part and before is not None and _ends_in_question(before.text)
         return Features(
             words=words.get(place, 0) / best,
@@ -94,22 +95,35 @@ def describe(
             nearby=nearby[address],
             topic=topic[address],
             answers=by_message.get(address - 1, 0) * was_asked,
-            specific=bool(_SPECIFIC.search(text)),
+            specific=specific,
             speaker=has_name and row.speaker in named,
-            day=0 in since,
-            soon_after=any(0 < passed <= _DAYS_TO_TELL for passed in since),
-            month=f"@{row.day[:7]}" in query.dates,
+            day=on_day,
+            soon_after=soon_after,
+            month=in_month,
             tells_when=asks_when and bool(_TIME_WORD.search(text)),
             opens_day=row.seq == 1 or (before is not None and before.day != row.day),
-            asks=_ends_in_question(text),
-            of_oneself=bool(_OF_ONESELF.search(text)),
-            length=math.log(1 + len(text.encode())),
+            asks=asks,
+            of_oneself=of_oneself,
+            length=length,
             by_user=not has_name and row.fields["type"] == "human",
             meaning=meaning.get(place, 0),
             meaning_before=meaning.get((address, part - 1) if part else (address - 1, 0), 0),
         )
 
     return {place: features(place, text) for place, text in passages.items()}
+
+
+@lru_cache(maxsize=2000)  # A conversation keeps coming back to the same passages.
+def _traits(text: str) -> tuple[bool, bool, bool, float]:
+    specific, of_oneself = bool(_SPECIFIC.search(text)), bool(_OF_ONESELF.search(text))
+    return specific, _ends_in_question(text), of_oneself, math.log(1 + len(text.encode()))
+
+
+def _against_dates(day: str, named: list[str]) -> tuple[bool, bool, bool]:
+    """Whether it is a day that the query names, soon after one, or in a month that it names."""
+    days = (date.fromisoformat(term[1:]) for term in named if term.count("-") == 2)
+    since = [(date.fromisoformat(day) - other).days for other in days]
+    return 0 in since, any(0 < passed <= _DAYS_TO_TELL for passed in since), f"@{day[:7]}" in named
 
 
 def _ends_in_question(text: str) -> bool:
@@ -120,16 +134,20 @@ def _window_scores(
     matches: Mapping[str, Matches], query: Query, addresses: list[int]
 ) -> list[dict[int, float]]:
     """BM25 of the messages around each address, as if they were one text."""
+    ordered = sorted(addresses)
     windows = {reach: dict.fromkeys(addresses, 0.0) for reach in (_NEAR, _WIDE)}
     for term in query.terms.keys() & matches.keys():
         rarity, weights = matches[term]
-        in_message = {a: w for (a, _), w in sorted(weights.items(), key=lambda item: item[1])}
-        places = sorted(in_message)
-        sums = [0.0, *accumulate(map(in_message.__getitem__, places))]
+        in_message = {a: w for (a, _), w in sorted(weights.items(), key=itemgetter(1))}
+        near, wide = defaultdict[int, float](float), defaultdict[int, float](float)
+        for at, weight in in_message.items():
+            for a in ordered[bisect_left(ordered, at - _WIDE) : bisect_right(ordered, at + _WIDE)]:
+                wide[a] += weight
+                if -_NEAR <= a - at <= _NEAR:
+                    near[a] += weight
         factor = rarity * query.terms[term]
-        for reach, scores in windows.items():
-            for a in addresses:
-                count = sums[bisect_right(places, a + reach)] - sums[bisect_left(places, a - reach)]
+        for scores, counts in zip(windows.values(), (near, wide), strict=True):
+            for a, count in counts.items():
                 scores[a] += factor * count / (count + _SATURATION)
     tops = [max(scores.values(), default=0) or 1 for scores in windows.values()]
     return [

@@ -74,9 +74,10 @@ class Lookup:
 
         def collect(sql: str, *parameters: object) -> None:
             for key, address, part, weight in self._db.rows(sql, *self._within, *parameters):
-                weights = found[terms[key]].weights
+                weights, place = found[terms[key]].weights, (address, part)
                 weight *= (1 if key in own else _OTHER_SPELLING) / WEIGHT_SCALE
-                weights[address, part] = max(weight, weights.get((address, part), 0))
+                if place not in weights or weight > weights[place]:
+                    weights[place] = weight
 
         rare, common = _by_rarity(counts, depth)
         self.was_cut_short = bool(common)

@@ -22,6 +22,10 @@ _SENTENCES = regex.compile(r"(?:[^.!?。！？؟\n]|(?<=\b\p{Lu}\w?\w?)\.|\.(?=\
 _OF_THE_LISTENER = re.compile(
     r"(?i)(?<!can )(?<!ould )(?<!will )\byou(?:r|'ve)?\b(?! know)|你(?![能可知])"
 )
+_ASKS_NOTHING = re.compile(
+    r"(?i)(?:\bi know,? right|, (?:you|ya) know|\b(?:how|what) about you|\bhow does that sound"
+    r"|\bguess what|\bwhat's (?:up|new)|\bhow's it going|你呢)\W*$"
+)
 _REACTION = re.compile(
     r"(?i)(?:wow|awesome|cool|nice|congrats|sounds|looks|that(?:'s| sounds| looks))\b"
 )
@@ -34,7 +38,8 @@ _ABOUT_THE_PAST = re.compile(
     r"(?i)(?:^|[.!?,] |you |please )remind me|\bdid you (?:say|suggest|recommend|tell|give|mention)"
     r"|\b(?:do|did|can|could) you (?:\w+ )?(?:remember|recall)"
     r"|\b(?:did|have) (?:i|we)\b"
-    r"|\b(?:i|we|you) (?:\w+ )?(?:told|mentioned|discussed|talked|suggested|recommended|agreed)\b"
+    r"|(?<!since )\b(?:i|we|you) (?:\w+ )?(?:told|mentioned|discussed|suggested|recommended|agreed"
+    r"|talked(?! (?:to|with) (?!you)))\b"
     r"|\b(?:summari[sz]e|recap)\b|\b(?:earlier|previous) (?:chat|conversation)"
     r"|记得|記得|上次|上回|之前|说过|提过|提到|聊过|总结|覚えて|前回|기억"
 )
@@ -70,6 +75,7 @@ def need_of(text: str) -> Need:
         return Need.FULL
     sentences = _SENTENCES.findall(text)
     asked = [sentence for sentence in sentences if _QUESTION.search(sentence)]
+    asked = [sentence for sentence in asked if not _ASKS_NOTHING.search(sentence)]
     if only_acknowledges(text) and not (asked and index_terms(text)):
         return Need.NONE
     bare_keywords = len(text.split()) <= _KEYWORDS and text[-1].isalnum() and len(text) < 40
@@ -97,6 +103,7 @@ def earned_share(
         return min(1, (strength - _STRONG) / (_CERTAIN - _STRONG)) ** 2
     for name in (t for word in _NAME.findall(query.text) for t in index_terms(word) if t in found):
         places = found[name].weights
-        if 0 < len(places) <= _NAMED_AT_MOST and not any(a in shown for a, _ in places):
+        is_rare = found[name].rarity >= lookup.rarity(_NAMED_AT_MOST)
+        if is_rare and places and not any(a in shown for a, _ in places):
             return 0
     return None

@@ -33,8 +33,7 @@ _LABEL_BYTES = 20
 _HOPELESS = 8  # A passage that scores this far below the best is not worth any tokens.
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(NamedTuple):
     source: Stored
     start: int
     end: int
@@ -78,7 +77,7 @@ class Ranker:
         return [found.excerpt for found in ranked]
 
     def candidates(self, count: int) -> list[Candidate]:
-        scores = self._first_scores()
+        scores = self._first_scores(count)
         places = top(scores, (place for place in scores if place[0] not in self.shown), count)
         if not places:
             return []
@@ -99,13 +98,14 @@ class Ranker:
         features = describe(texts, rows, self.query, self.matches, self.meaning)
         return [Candidate(excerpts[place], features[place]) for place in excerpts]
 
-    def _first_scores(self) -> dict[Place, float]:
+    def _first_scores(self, count: int) -> dict[Place, float]:
         """To choose which messages are read."""
         only_borrowed = all(self.query.terms.get(term, 1) <= BORROWED for term in self.matches)
         rough = rough_scores(self.query, {} if only_borrowed else self.matches, self.meaning)
         direct = {p: score * _LATER_PASSAGE ** min(p[1], 2) for p, score in rough.items()}
         scores = defaultdict(float, direct)
-        seeds = top(direct, (place for place in direct if place[0] not in self.shown), _SEEDS)
+        unshown = (place for place in direct if place[0] not in self.shown)
+        seeds = top(direct, unshown, min(count, _SEEDS))
         for address, part in seeds:
             for step, share in _NEIGHBOURS.items():
                 # Deep in a long message, the passages beside it are nearer than other messages.

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Iterator
+from functools import lru_cache
 
 import regex
 
@@ -12,6 +13,7 @@ _SPELLED = regex.compile(rf"(?V1)[\p{{L}}--[{UNSPACED}]]{{3,20}}")
 _SHORTEST_MISTYPED = 5  # One letter turns a shorter word into many other real ones.
 
 
+@lru_cache(maxsize=2000)
 def is_spelled(term: str) -> bool:
     return bool(_SPELLED.fullmatch(term))
 

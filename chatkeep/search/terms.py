@@ -17,6 +17,7 @@ from chatkeep.search.irregular import BASE_FORMS
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUNS = regex.compile(rf"(?V1)([{UNSPACED}]+)|([\w--[{UNSPACED}]]+)")
+_WORDS = regex.compile(r"\w+")
 _ASCII_WORDS = re.compile(r"\w+")
 _STOP_PHRASES = re.compile("|".join(stopwords.PHRASES))
 _IDENTIFIER_PARTS = regex.compile(r"\d+|\p{Lu}+(?!\p{Ll})|\p{Lu}?[^\W\d_\p{Lu}]+")
@@ -123,8 +124,8 @@ def _is_grammar(character: str) -> bool:
 
 def only_acknowledges(text: str) -> bool:
     """Whether a message, such as "great, thanks a lot", asks for nothing."""
-    said = regex.findall(r"\w+", text.casefold())
-    return not terms(" ".join(word for word in said if word not in stopwords.ACKNOWLEDGEMENTS))
+    said = (word[0] for word in _WORDS.finditer(text.casefold()))
+    return not any(terms(word) for word in said if word not in stopwords.ACKNOWLEDGEMENTS)
 
 
 def comparable(text: str) -> str:

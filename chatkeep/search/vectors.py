@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from chatkeep.errors import ModelError
 from chatkeep.search.index import Place
 from chatkeep.search.passages import spans
+from chatkeep.search.terms import only_acknowledges
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Thread
@@ -93,11 +94,12 @@ class Vectors:
 
     def _embed_after(self, thread: Thread, after: int, embedder: int) -> None:
         rows = list(islice(archive.every_branch(self._db, thread, after), _BATCH))
+        # A bare "OK" lies near every short query, so it gets no vector.
         texts = {
             (row.address, part): row.text[start:end]
             for row in rows
             for part, (start, end) in enumerate(spans(row.text))
-            if row.text[start:end].strip()
+            if not only_acknowledges(row.text[start:end])
         }
         vectors = dict(zip(texts, self._embed(list(texts.values())), strict=True))
         self._store(thread, embedder, vectors, rows[-1].seq if rows else thread.last_seq)

@@ -131,6 +131,7 @@ class Window:
     positions: dict[str, int] = field(default_factory=dict)  # Each message's seq, by its id.
     before: int = 0  # The seq of the message just before the first.
     times: dict[int, str] = field(default_factory=dict)  # When each was stored, by its seq.
+    packed: dict[int, object] = field(default_factory=dict, compare=False)  # For checkpoints.
 
     @property
     def head(self) -> int:
@@ -142,7 +143,9 @@ class Window:
         kept = self.messages[count:]
         positions = {str(message.id): self.positions[str(message.id)] for message in kept}
         times = {seq: self.times[seq] for seq in positions.values() if seq in self.times}
-        return Window(kept, positions, self.positions[str(self.messages[count - 1].id)], times)
+        packed = {seq: self.packed[seq] for seq in positions.values() if seq in self.packed}
+        before = self.positions[str(self.messages[count - 1].id)]
+        return Window(kept, positions, before, times, packed)
 
 
 class Stored:

@@ -236,3 +236,15 @@ def test_a_turn_ends_with_the_results_if_all_its_tools_return_directly(make, mod
         assert graph.invoke("Help", thread_id="t")["messages"][-1].text == last
         assert_valid(model.last)
     assert graph.memory.history("t")[-1].text == last
+
+
+@every_backend
+@pytest.mark.parametrize("called", [["pay"], ["pay", "weather"]])
+def test_a_graph_without_the_tools_leaves_a_paused_turn_paused(make, model, called):
+    model.reply = calling(*called)
+    graph = make(tools=[pay, weather])
+    graph.invoke("Go", thread_id="t")
+    with pytest.raises(UsageError, match="paused at 'tools'"):
+        make().invoke(Command(resume="yes"), thread_id="t")
+    graph.invoke(Command(resume="yes"), thread_id="t")
+    assert "Paid: yes" in texts(graph.memory.history("t"))

@@ -49,3 +49,14 @@ def test_a_gap_is_shown_and_neither_is_stored_nor_moves_the_prefix(graph, model)
     graph.invoke("So", thread_id="t")
     assert texts(model.last) == [*first, "Noted.", "So"]
     assert texts(graph.memory.history("t"))[::2] == ["Bye", "Back again", "So"]
+
+
+def test_a_running_process_shows_earlier_turns_as_a_new_one_would(make):
+    graph = make(timezone=EAST)
+    graph.memory.append("t", at("2024-01-01T12:00:00Z", "one") + at("2024-03-01T12:00:00Z", "two"))
+    for text in ("three", "four"):
+        graph.invoke(text, thread_id="t")
+        for zone in (EAST, WEST):
+            fresh = make(timezone=EAST).preview("next", thread_id="t", timezone=zone)
+            assert texts(graph.preview("next", thread_id="t", timezone=zone)) == texts(fresh)
+            assert flat(fresh).count("after the previous message") == 2

@@ -7,6 +7,7 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage, HumanMessage
 
 from chatkeep.models.tokens import TokenCounter
+from chatkeep.search.need import Need, need_of
 from tests.conftest import every_backend
 from tests.support.fakes import flat, texts
 
@@ -310,6 +311,23 @@ def test_small_talk_costs_nothing_and_a_question_gets_the_allowance(make):
     assert TokenCounter().text(recalled(graph, "When did I walk?")) > 2500
 
 
+@pytest.mark.parametrize(
+    ("text", "in_full"),
+    [
+        ("I know, right? Have a great hike.", False),
+        ("Enough about me, how about you?", False),
+        ("I talked to the neighbours at the fair.", False),
+        ("It has been ages since we last talked.", False),
+        ("我挺好的，你呢？", False),
+        ("My flight is on the 12th, right?", True),
+        ("I talked to you about a kayak.", True),
+        ("We talked about a kayak.", True),
+    ],
+)
+def test_only_a_real_question_or_a_look_back_gets_the_whole_allowance(text, in_full):
+    assert (need_of(text) is Need.FULL) == in_full
+
+
 def test_the_last_two_turns_come_before_any_excerpt(make):
     graph = make(budget=1000)
     bury(graph, *(HumanMessage(f"The kayak trip number {n}.") for n in range(200)))
@@ -334,3 +352,20 @@ def test_the_local_embedder_finds_other_words_and_languages(make):
     assert car in recalled(graph, "Where is my car parked?")
     assert graph.memory.search("spouse", "t")[0].text == wife
     assert graph.memory.search("underground parking", "t")[0].text == car
+
+
+def test_a_bare_acknowledgement_is_near_nothing(make):
+    memory, wife = make(embeddings="local").memory, "My wife teaches chemistry at a school."
+    memory.append("t", [("user", wife), ("ai", "OK."), ("user", "Thanks!"), ("ai", "Sure!")])
+    memory.catch_up("t")
+    assert texts(memory.search("spouse", "t")) == [wife]
+    assert memory.search("pet", "t") == []
+
+
+def test_a_name_that_is_said_all_the_time_is_no_reason_to_recall(make):
+    graph = make(budget=2000)
+    bury(graph, *(HumanMessage(f"Hello there, Odile, number {n}.") for n in range(400)))
+    bury(graph, HumanMessage("A kayak, Odile."), HumanMessage("Here comes Ragna."), turns=400)
+    statement = "My kayak leaks badly since the storm wrecked the pier, {}."
+    assert recalled(graph, statement.format("Odile")) == ""
+    assert "Here comes Ragna." in recalled(graph, statement.format("Ragna"))

@@ -283,3 +283,16 @@ def test_the_file_grows_only_with_the_text(make, path):
     assert sizes[2] - sizes[1] < 150 * 1500
     with pytest.raises(StorageError, match="closed"):
         graph.memory.history("t")
+
+
+@on_sqlite
+def test_the_stock_saver_reads_each_checkpoint_as_the_turn_left_it(graph, path):
+    def stored():
+        with SqliteSaver.from_conn_string(str(path)) as saver:
+            return saver.get(on("t"))["channel_values"]["messages"]
+
+    for text in ("one", "two", "three"):
+        messages = graph.invoke(text, thread_id="t")["messages"]
+        assert stored() == messages
+    assert graph.invoke("2", thread_id="t", replacing=messages[2].id)["messages"] == stored()
+    assert texts(stored()) == ["one", "Noted.", "2", "Noted."]

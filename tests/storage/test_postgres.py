@@ -4,6 +4,7 @@ import logging
 import signal
 import time
 import traceback
+from contextlib import suppress
 
 import psycopg
 import pytest
@@ -150,3 +151,18 @@ def test_a_pooler_works_in_session_mode_and_is_refused_in_transaction_mode(postg
     with postgres.pooled(storage["db"], "session") as url, Memory(url) as memory:
         memory.append("t", ["hi"])
         assert texts(memory.history("t")) == ["hi"]
+
+
+def test_batched_rows_are_seen_by_later_statements_and_undone_with_them(graph):
+    db = graph.memory.db
+    db.rows("CREATE TABLE numbers (n bigint)")
+    with db.transaction(), db.batching():
+        db.insert("numbers", [(1,)])
+        assert db.value("SELECT ?::int", 7) == 7
+        db.insert("numbers", [(2,)])
+        assert db.value("SELECT sum(n) FROM numbers") == 3
+        db.insert("numbers", [(4,)])
+    with suppress(ZeroDivisionError), db.transaction(), db.batching():
+        db.insert("numbers", [(8,)])
+        raise ZeroDivisionError
+    assert db.value("SELECT sum(n) FROM numbers") == 7
