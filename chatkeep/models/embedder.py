@@ -18,7 +18,7 @@ _loading = threading.Lock()
 class LocalEmbeddings(Embeddings):
     """The model is fetched and loaded on first use, once for the process."""
 
-    least_similarity = 0.25  # Unrelated texts score less than this.
+    least_similarity = 0.2  # Unrelated texts seldom score more. One related word often barely does.
 
     def __init__(self) -> None:
         import_module("onnxruntime")  # So that a missing extra is reported now.

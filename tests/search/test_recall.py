@@ -355,7 +355,8 @@ def test_the_local_embedder_finds_other_words_and_languages(make):
 
 
 def test_a_bare_acknowledgement_is_near_nothing(make):
-    memory, wife = make(embeddings="local").memory, "My wife teaches chemistry at a school."
+    memory = make(embeddings="local").memory
+    wife = "My wife teaches chemistry at a school. Just say OK."
     memory.append("t", [("user", wife), ("ai", "OK."), ("user", "Thanks!"), ("ai", "Sure!")])
     memory.catch_up("t")
     assert texts(memory.search("spouse", "t")) == [wife]

@@ -38,6 +38,10 @@ def replying(provider, reply):
     provider.answer = lambda body: reply(body) if job(body) == "reply" else usual_answer(body)
 
 
+def out_of_credit(body):
+    raise Refusal(402, message="Insufficient Balance")
+
+
 def choose_user(page, name):
     page.get_by_label("User").fill(name)
     page.keyboard.press("Tab")
@@ -93,10 +97,7 @@ def test_a_reply_streams_and_one_that_is_stopped_or_fails_can_be_sent_again(
     press(page, "Stop")
     expect(page.get_by_role("alert")).to_contain_text("Stopped")
 
-    def fail(body):
-        raise Refusal(402, message="Insufficient Balance")
-
-    provider.answer, provider.delay = fail, 0
+    provider.answer, provider.delay = out_of_credit, 0
     expect(page.get_by_role("button", name="Send", exact=True)).to_be_visible()
     press(page, "Send again")
     expect(page.get_by_role("alert")).to_contain_text("no credit")
@@ -111,11 +112,8 @@ def test_a_reply_streams_and_one_that_is_stopped_or_fails_can_be_sent_again(
 def test_a_failed_first_message_is_explained_in_chinese_and_waits_in_the_new_chat(
     visit, provider, memory
 ):
-    def fail(body):
-        raise Refusal(402, message="Insufficient Balance")
-
     memory.append("t", ["Stored.", AIMessage("Yes.")])
-    page, provider.answer = visit(locale="zh-CN"), fail
+    page, provider.answer = visit(locale="zh-CN"), out_of_credit
     page.keyboard.type("Hello\n")
     expect(page.get_by_role("alert")).to_contain_text(re.compile("余额不足.*no credit", re.DOTALL))
     page.get_by_role("link", name="Stored.").click()
@@ -336,6 +334,13 @@ def test_in_chinese_in_the_dark_on_a_phone_with_an_input_method(visit, provider)
     expect(shown(page)).to_have_count(2)
     assert [text_of(body["messages"][-1]) for body in provider.bodies] == ["你好"]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    provider.answer = out_of_credit
+    expect(page.get_by_role("button", name="发送", exact=True)).to_be_visible()
+    field.fill("长\n" * 40)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="丢弃")).to_be_in_viewport(ratio=1)
+    press(page, "丢弃")
 
     background = "getComputedStyle(document.body).backgroundColor"
     dark = page.evaluate(background)

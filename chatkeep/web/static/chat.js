@@ -83,7 +83,9 @@ export class Chat {
       const resend = () => state.busy || (drop(), this.#take(said));
       const edit = () => (drop(), this.composer.set(said.text, said.images));
       const actions = [button(t.resend, resend, "primary"), !said.replacing && button(t.edit, edit)];
+      const follows = transcript.isAtEnd;
       fill(reply, errorBox(failure, ...actions, button(t.discard, drop)));
+      if (follows) transcript.scrollToEnd();
     } else if (state.threadId === input.thread) history.replaceState(null, "", linkTo(input.thread));
     if (state.threadId === input.thread) await this.#refresh();
     this.#setBusy(null);
