@@ -13,13 +13,7 @@ from chatkeep.request.prompt import Frame
 from chatkeep.request.window import PastTurn, total
 from chatkeep.search.features import text_scores
 from chatkeep.search.lookup import Lookup, Matches
-from chatkeep.search.need import (
-    GLANCE_TOKENS,
-    Need,
-    asks_for_last_time,
-    earned_share,
-    need_of,
-)
+from chatkeep.search.need import GLANCE_TOKENS, Need, asks_for_last_time, earned_share, need_of
 from chatkeep.search.passages import spans
 from chatkeep.search.query import Query, query_for
 from chatkeep.search.ranking import Excerpt, Ranker

@@ -81,15 +81,13 @@ class TokenCounter:
     def calibrated(self, text: str, reported: float) -> "TokenCounter":
         """A counter that would have given this text a tenth more than the provider reported."""
         narrow, wide = measure(text)
+        factors = known = self._narrow, self._wide
         if self.is_estimate and wide > max(30, narrow / 10):
-            return TokenCounter(
-                self._narrow, min(3, max(1.1 * (reported - 0.8 * narrow) / wide, 0.67))
-            )
-        if self.is_estimate and narrow > 100:
-            return TokenCounter(
-                min(4, max(1.1 * (reported - wide * self._wide) / narrow, 1)), self._wide
-            )
-        return self
+            factors = self._narrow, min(3, max(1.1 * (reported - 0.8 * narrow) / wide, 0.67))
+        elif self.is_estimate and narrow > 100:
+            factors = min(4, max(1.1 * (reported - wide * self._wide) / narrow, 1)), self._wide
+        # With the same counter, the next turn can keep this one's measurements.
+        return self if factors == known else TokenCounter(*factors)
 
     def clip(self, text: str, tokens: int, *, keep_end: bool = False) -> str:
         """The longest start, or end, of the text that is easily found to fit."""
