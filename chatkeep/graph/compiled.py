@@ -17,7 +17,7 @@ from chatkeep.graph.calls import Call, configured, read_call, saver_in, without_
 from chatkeep.graph.session import Session
 from chatkeep.graph.streaming import Reader, reply_events
 from chatkeep.graph.subgraph import SubgraphSession
-from chatkeep.graph.wiring import wire
+from chatkeep.graph.wiring import wire, wire_for
 from chatkeep.memory.api import Memory
 from chatkeep.memory.owner import MemoryOwner
 from chatkeep.messages import as_messages
@@ -38,17 +38,20 @@ class ChatGraph(MemoryOwner, Plain):
         *,
         memory: Memory,
         settings: GraphSettings,
+        run_nodes: dict[str, Any],
         stored_name: Callable[[str], str] | None = None,
         **attributes: Any,
     ) -> None:
         super().__init__(**attributes)
         self.memory, self.settings, self.stored_name = memory, settings, stored_name
+        self.run_nodes = run_nodes  # `nodes` has every fork, to be drawn. Runs use these.
 
     @classmethod
     def compile(cls, memory: Memory, settings: GraphSettings) -> Self:
         attributes = vars(wire().compile(memory.saver, name="chatkeep"))
         attributes["stream_channels"] = list(Conversation.__annotations__)
-        return cls(memory=memory, settings=settings, **attributes)
+        run_nodes = wire_for(settings, memory.background).compile().nodes
+        return cls(memory=memory, settings=settings, run_nodes=run_nodes, **attributes)
 
     # `invoke`, `batch` and `astream_events` all come down to these two.
 
@@ -114,8 +117,9 @@ class ChatGraph(MemoryOwner, Plain):
 
     def _on(self, saver: BaseCheckpointSaver[Any] | None) -> Plain:
         """The same graph with LangGraph's own methods, on another saver or its parent's."""
-        ours = ("memory", "settings", "stored_name", "default_user", "__orig_class__")
+        ours = ("memory", "settings", "run_nodes", "stored_name", "default_user", "__orig_class__")
         attributes = {name: value for name, value in vars(self).items() if name not in ours}
+        attributes["nodes"] = self.run_nodes
         config = self.config and without_savers(self.config)
         changes: dict[str, Any] = {"checkpointer": saver, "config": config, "auto_validate": False}
         return CompiledStateGraph(**attributes | changes)

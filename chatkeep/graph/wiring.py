@@ -13,7 +13,7 @@ from langgraph.types import Send
 
 from chatkeep.graph.node import Node, Router
 from chatkeep.nodes.commit import acommit, commit
-from chatkeep.nodes.context import run_of
+from chatkeep.nodes.context import GraphSettings, run_of
 from chatkeep.nodes.extract import aextract, extract
 from chatkeep.nodes.interpret import ainterpret, interpret
 from chatkeep.nodes.recall import arecall, recall
@@ -45,6 +45,20 @@ def wire() -> StateGraph[Any, Any, Any, Any]:
     graph.add_conditional_edges("commit", Router(upkeep_due), ["extract", "summarize", END])
     graph.add_edge("extract", END)
     graph.add_edge("summarize", END)
+    return graph
+
+
+def wire_for(settings: GraphSettings, background: bool) -> StateGraph[Any, Any, Any, Any]:
+    """The same, with a plain edge wherever the settings leave one way. A fork copies the state."""
+    graph = wire()
+    sole_ways = {START: "interpret" if settings.request_fields else "recall"}
+    if not settings.tools:
+        sole_ways["respond"] = "commit"
+    if background:
+        sole_ways["commit"] = END
+    for source, target in sole_ways.items():
+        del graph.branches[source]
+        graph.add_edge(source, target)
     return graph
 
 

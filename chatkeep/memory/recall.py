@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from langchain_core.messages import BaseMessage
@@ -13,7 +14,14 @@ from chatkeep.request.prompt import Frame
 from chatkeep.request.window import PastTurn, total
 from chatkeep.search.features import text_scores
 from chatkeep.search.lookup import Lookup, Matches
-from chatkeep.search.need import GLANCE_TOKENS, Need, asks_for_last_time, earned_share, need_of
+from chatkeep.search.need import (
+    GLANCE_TOKENS,
+    Need,
+    asks_for_last_time,
+    could_earn,
+    earned_share,
+    need_of,
+)
 from chatkeep.search.passages import spans
 from chatkeep.search.query import Query, query_for
 from chatkeep.search.ranking import Excerpt, Ranker
@@ -60,7 +68,8 @@ def _within_need(turn: "Turn", query: Query, need: Need, shown: range) -> tuple[
     """The excerpts, and the most tokens that they may take."""
     lookup, allowance = Lookup(turn.memory.db, turn.thread), turn.shares.recall
     if need is Need.UNSURE:
-        matches = lookup.find(query, _GLANCE_DEPTH, guess=False) if query else {}
+        promising = partial(could_earn, query, lookup, shown)
+        matches = lookup.find(query, _GLANCE_DEPTH, False, promising) if query else {}
     else:
         matches = lookup.find(query) if query else {}
     if need is not Need.FULL:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from chatkeep.search import spellings
@@ -51,10 +51,17 @@ class Lookup:
     def rarity(self, count: float) -> float:
         return math.log(1 + (max(self.passages - count, 0) + 0.5) / (count + 0.5))
 
-    def find(self, query: Query, depth: int = DEPTH, guess: bool = True) -> dict[str, Matches]:
+    def find(
+        self,
+        query: Query,
+        depth: int = DEPTH,
+        guess: bool = True,
+        promising: Callable[[Mapping[str, Matches], set[str]], bool] | None = None,
+    ) -> dict[str, Matches]:
         """Where each term stands. With `guess`, its other spellings count too.
 
         We fetch every passage that has one of the rarest terms, then check only those for the rest.
+        In between, `promising` gets what is found and the terms still unread, and may give up.
         """
         wanted = [*query.terms, *query.dates]
         # A long input has rare words enough, and its common ones say little.
@@ -88,6 +95,8 @@ class Lookup:
             newest = f"{select} AND term = ? ORDER BY address DESC LIMIT ?"
             sql = f"SELECT * FROM ({newest}) newest ORDER BY weight DESC, address DESC LIMIT ?"
             collect(sql, common.pop(0), depth * _SKIM_FACTOR, depth // 3)
+        if promising and not promising(found, {terms[key] for key in common}):
+            return {}
         if common:
             leaders = _best_messages(found.values(), max(depth // len(common), 1))
             collect(f"{select} AND term IN LIST(?) AND address IN LIST(?)", common, leaders)

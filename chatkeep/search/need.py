@@ -5,7 +5,8 @@ input that asks gets all that is allowed. Any other gets what the strength of it
 """
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 
 import regex
@@ -95,15 +96,41 @@ def earned_share(
     query: Query, lookup: Lookup, found: Mapping[str, Matches], best: Place, shown: range
 ) -> float | None:
     """What the `best` passage earns beyond a glance, from 0 to 1. None if not even that."""
-    unique = lookup.rarity(1)
-    rarities = {t: found[t].rarity if t in found else unique for t in query.terms}
+    rarities = _rarities(query, lookup, found)
     matched = sum(rarities[t] for t in rarities if t in found and best in found[t].weights)
-    strength = matched / (sum(rarities.values()) or 1)
-    if strength >= _STRONG and matched >= _BY_CHANCE * unique:
+    if matched >= _least_match(rarities, lookup):
+        strength = matched / sum(rarities.values())
         return min(1, (strength - _STRONG) / (_CERTAIN - _STRONG)) ** 2
-    for name in (t for word in _NAME.findall(query.text) for t in index_terms(word) if t in found):
+    for name in _rare_names(query, lookup, found):
         places = found[name].weights
-        is_rare = found[name].rarity >= lookup.rarity(_NAMED_AT_MOST)
-        if is_rare and places and not any(a in shown for a, _ in places):
+        if places and not any(address in shown for address, _ in places):
             return 0
     return None
+
+
+def could_earn(
+    query: Query, lookup: Lookup, shown: range, found: Mapping[str, Matches], unread: set[str]
+) -> bool:
+    """Whether some passage would earn a glance, if it turned out to have every unread term too."""
+    rarities = _rarities(query, lookup, found)
+    matched: defaultdict[Place, float] = defaultdict(float)
+    for term in rarities.keys() & found.keys():
+        for place in found[term].weights:
+            matched[place] += rarities[term]
+    most = max((total for place, total in matched.items() if place[0] not in shown), default=0)
+    most += sum(rarities.get(term, 0) for term in unread)
+    return most >= _least_match(rarities, lookup) or any(_rare_names(query, lookup, found))
+
+
+def _rarities(query: Query, lookup: Lookup, found: Mapping[str, Matches]) -> dict[str, float]:
+    unique = lookup.rarity(1)
+    return {term: found[term].rarity if term in found else unique for term in query.terms}
+
+
+def _least_match(rarities: Mapping[str, float], lookup: Lookup) -> float:
+    return max(_STRONG * sum(rarities.values()), _BY_CHANCE * lookup.rarity(1))
+
+
+def _rare_names(query: Query, lookup: Lookup, found: Mapping[str, Matches]) -> Iterator[str]:
+    names = (term for word in _NAME.findall(query.text) for term in index_terms(word))
+    return (t for t in names if t in found and found[t].rarity >= lookup.rarity(_NAMED_AT_MOST))
