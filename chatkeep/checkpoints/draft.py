@@ -50,6 +50,7 @@ class Draft(Snapshots):
         """The run starts from `base`. Once it is stored, `keep` checkpoints will remain."""
         self.base, self._window, self._notes, self._keep = base, window, notes.copy(), keep
         self._newest = self.thread.paused or self.thread.checkpoint
+        self._finished = False
         self._new_ids: dict[str | None, str] = {}
         self._puts: list[Put] = []
         self._writes: list[Writes] = []
@@ -100,6 +101,8 @@ class Draft(Snapshots):
     ) -> RunnableConfig:
         namespace = config["configurable"].get("checkpoint_ns") or ""
         parent = config["configurable"].get("checkpoint_id")
+        if self._finished:  # The steps after `commit` change nothing.
+            return locate(self.shown_id, checkpoint["id"], namespace)
         if not namespace:
             self._newest = id_after(self._newest, checkpoint["id"])
             self._new_ids[checkpoint["id"]] = self._newest
@@ -144,6 +147,7 @@ class Draft(Snapshots):
 
     def _finish(self, steps: list[Put], final: Put) -> None:
         self._store([*steps, final], [])
+        self._finished = True
         thread = self.thread
         thread.checkpoint, thread.checkpointed, thread.paused = final.checkpoint["id"], 1, None
 

@@ -95,8 +95,8 @@ def before_first_turn(db: Database, name: str, user_id: str | None) -> tuple[int
     keys = [digest("thread", name), digest("user", user_id or "")]
     rows = db.rows(
         "SELECT o.erasures, s.user_id FROM chatkeep_origins o "
-        "LEFT JOIN chatkeep_scopes s ON s.id = o.reserved_for WHERE o.digest IN LIST(?)",
-        keys,
+        "LEFT JOIN chatkeep_scopes s ON s.id = o.reserved_for WHERE o.digest IN (?, ?)",
+        *keys,
     )
     return sum(count for count, _ in rows), next((user for _, user in rows if user), None)
 

@@ -61,7 +61,7 @@ class PostgresDatabase(Database):
         if os.getpid() not in self._pools:
             pool: ConnectionPool[Connection] = ConnectionPool(
                 kwargs=self._options,
-                min_size=1,
+                min_size=0,  # Or the first request, which finds none ready, would open a second.
                 max_size=_POOL_SIZE,
                 timeout=_WAIT_SECONDS,
                 reconnect_timeout=2,  # Longer, and its backoff would outlast an outage.

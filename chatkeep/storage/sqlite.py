@@ -23,6 +23,7 @@ _PRAGMAS = """
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = ON;
     PRAGMA cache_size = -8000;
+    PRAGMA wal_autocheckpoint = 1800;
     PRAGMA journal_size_limit = 8000000;
 """
 _CAUSES = {
