@@ -143,7 +143,7 @@ def strings(value: Any) -> Iterator[str]:
             yield from strings(item)
 
 
-def identified(messages: Iterable[BaseMessage], taken: Container[str | None]) -> list[BaseMessage]:
+def identified(messages: Iterable[BaseMessage], taken: Container[object]) -> list[BaseMessage]:
     """Copies with ids of their own: `add_messages` overwrites a message whose id it has seen."""
     result: dict[str, BaseMessage] = {}
     for message in messages:

@@ -5,6 +5,7 @@ checkpoint does not exist, as after an import or a forgetting, it is rebuilt fro
 """
 
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
 
@@ -19,7 +20,7 @@ from langgraph.checkpoint.base import (
 from chatkeep.checkpoints import contents
 from chatkeep.checkpoints.saver import AsyncSaver
 from chatkeep.storage.database import Database
-from chatkeep.storage.records import Notes, Thread, Window, now
+from chatkeep.storage.records import Notes, Thread, Window
 
 _LANGGRAPH_FORMAT = 4
 _VERSIONS_PER_REVISION = 1000
@@ -36,7 +37,7 @@ class Snapshots(AsyncSaver):
         shown_id: str,
         current_window: Callable[[], Window],
     ) -> None:
-        super().__init__(serde=saver.serde)
+        self.serde = saver.serde
         self.saver, self.db, self.thread, self.shown_id = saver, db, thread, shown_id
         self._current_window = current_window
 
@@ -86,7 +87,7 @@ class Snapshots(AsyncSaver):
         return Checkpoint(
             v=_LANGGRAPH_FORMAT,
             id=number,
-            ts=now(),
+            ts=datetime.now(UTC).isoformat(),
             channel_values=values,
             channel_versions=dict.fromkeys(values, self._fresh_version()),
             versions_seen={},

@@ -150,7 +150,7 @@ def _surely_shown(
     room -= min(counter.text(turn.notes["summary"]), shares.summary)
     sure = turn.presenter.newest_that_fit(past, room)
     # A tool's result may have been cut, so its turn is searched like an older one.
-    cut = max((t.last for t in sure for m in t.stored if m.type == "tool"), default=0)
+    cut = max((t.last for t in sure if t.has_results), default=0)
     everything = (
         not (cut or turn.window.before or thread.user_id or not thread.id) and total(past) <= room
     )

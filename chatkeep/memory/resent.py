@@ -23,11 +23,11 @@ def without_copy(
     db: Database, branch: Branch, window: Window, messages: list[BaseMessage]
 ) -> list[BaseMessage]:
     """The messages that change the thread: edits of stored ones, then new ones, with ids."""
-    stored = {message.id: message for message in window.messages}
     said = max((i for i, m in enumerate(messages) if role_of(m) == "user"), default=len(messages))
     earlier = messages[: min(said, len(messages) - 1)]
     if not (messages and earlier):
-        return identified(messages, stored)
+        return identified(messages, window.positions)
+    stored = {message.id: message for message in window.messages}
     edits = [m for m in earlier if m.id in stored and m.content != stored[m.id].content]
     known = _known_ids(db, branch, window, earlier)
     # An unknown message before a known one was edited out or forgotten, and stays so.

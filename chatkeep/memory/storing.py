@@ -27,12 +27,12 @@ def write(
             break
         same += 1
     kept = window.messages[:same]
-    positions = {str(message.id): window.positions[str(message.id)] for message in kept}
+    positions = window.positions.copy()
+    gone = {thread.address(positions.pop(str(m.id))): m.id for m in window.messages[same:]}
     start = max(positions.values(), default=window.before)
     forked = start != thread.head
     archive.move_head(db, thread, start)
 
-    gone = {thread.address(window.positions[str(m.id)]): m.id for m in window.messages[same:]}
     replaced = {gone[a]: row for a, row in archive.load(db, gone).items()} if gone else {}
     times = {uid: row.created_at for uid, row in replaced.items()}
     fresh = [_without_quotations(storable(message)) for message in conversation[same:]]

@@ -1,7 +1,8 @@
 """The window's turns as the model would get them, with their sizes."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
@@ -24,6 +25,10 @@ class PastTurn:
     tokens: int
     first: int  # The seqs of its first and last messages.
     last: int
+    has_results: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.has_results = any(message.type == "tool" for message in self.stored)
 
 
 class Measured(NamedTuple):
@@ -120,7 +125,7 @@ class Presenter:
 
 
 def total(turns: Iterable[PastTurn]) -> int:
-    return sum(turn.tokens for turn in turns)
+    return sum(map(attrgetter("tokens"), turns))
 
 
 def overflow(turns: Sequence[PastTurn], limit: int) -> list[PastTurn]:

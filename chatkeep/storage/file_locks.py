@@ -90,7 +90,8 @@ class FileLocks:
         with self._mutex:
             if not self._keys:
                 with suppress(StorageError, OSError):
-                    if self._path.exists() and self._take(0, length=0):  # That is all of it.
+                    exists = self._descriptor is not None or self._path.exists()
+                    if exists and self._take(0, length=0):  # That is all of it.
                         self._path.unlink()
                 self._close()
 
