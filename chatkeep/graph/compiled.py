@@ -15,6 +15,7 @@ from chatkeep.checkpoints.snapshots import Snapshots
 from chatkeep.concurrency import in_thread
 from chatkeep.graph.calls import Call, configured, read_call, saver_in, without_savers
 from chatkeep.graph.session import Session
+from chatkeep.graph.straight import runs_straight, starting_channels
 from chatkeep.graph.streaming import Reader, reply_events
 from chatkeep.graph.subgraph import SubgraphSession
 from chatkeep.graph.wiring import wire, wire_for
@@ -66,9 +67,9 @@ class ChatGraph(MemoryOwner, Plain):
                 with session.ending():
                     yield from self._on(None).stream(input, session.config, **options)
             else:
-                reader, graph = Reader(session.run), self._on(session.draft)
+                reader, (graph, options) = Reader(session.run), self._for_turn(session, options)
                 config = reader.listening(session.config, options)
-                chunks: Any = graph.stream(input, config, **_once(options))
+                chunks: Any = graph.stream(input, config, **options)
                 yield from reader.read(chunks, partial(self._end, session))
         finally:
             session.turn.release()
@@ -86,8 +87,8 @@ class ChatGraph(MemoryOwner, Plain):
                 chunks: Any = self._on(None).astream(input, session.config, **options)
             else:
                 ending, reader = nullcontext(), Reader(session.run)
-                config = reader.listening(session.config, options)
-                chunks = self._on(session.draft).astream(input, config, **_once(options))
+                graph, options = self._for_turn(session, options)
+                chunks = graph.astream(input, reader.listening(session.config, options), **options)
                 chunks = self._shown(session, reader.aread(chunks, partial(self._aend, session)))
             with ending:
                 async with aclosing(chunks):
@@ -123,6 +124,13 @@ class ChatGraph(MemoryOwner, Plain):
         config = self.config and without_savers(self.config)
         changes: dict[str, Any] = {"checkpointer": saver, "config": config, "auto_validate": False}
         return CompiledStateGraph(**attributes | changes)
+
+    def _for_turn(self, session: Session, options: dict[str, Any]) -> tuple[Plain, dict[str, Any]]:
+        if not runs_straight(self, session, options):
+            return self._on(session.draft), _once(options)
+        graph, session.run.can_pause = self._on(None), False
+        graph.channels = graph.channels | starting_channels(session)
+        return graph, options
 
     def _end(self, session: Session, may_pause: bool = True) -> None:
         def has_next_node() -> bool:

@@ -3,12 +3,15 @@
 LangGraph would send a sync function to a worker thread in an async run, and trace each call twice.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.errors import GraphInterrupt
 
 from chatkeep.concurrency import in_own_thread
+from chatkeep.errors import UsageError
 from chatkeep.nodes.context import run_of
 from chatkeep.nodes.state import State, Update
 from chatkeep.storage import threads
@@ -45,7 +48,8 @@ class Node(Runnable[Any, Update]):
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
         config = config or {}
         restored = _restore(input, config) if self._lacks_request(input, config) else {}
-        return restored | self.function(input | restored if restored else input, config)
+        with _pausing(config):
+            return restored | self.function(input | restored if restored else input, config)
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
@@ -53,7 +57,8 @@ class Node(Runnable[Any, Update]):
         config, restored = config or {}, {}
         if self._lacks_request(input, config):
             restored = await in_own_thread(_restore, input, config)
-        return restored | await self.coroutine(input | restored if restored else input, config)
+        with _pausing(config):
+            return restored | await self.coroutine(input | restored if restored else input, config)
 
     def _lacks_request(self, state: Any, config: RunnableConfig) -> bool:
         """Recall and the request are never saved, so a subgraph that resumes makes them again."""
@@ -65,6 +70,19 @@ class Node(Runnable[Any, Update]):
         if state["erasures"] != run.erasures:
             threads.refuse(run.turn.thread, "Part of its memory was forgotten")
         return "recalled" not in state
+
+
+@contextmanager
+def _pausing(config: RunnableConfig) -> Iterator[None]:
+    try:
+        yield
+    except GraphInterrupt:
+        if run_of(config).can_pause:
+            raise
+        raise UsageError(
+            "interrupt() was called outside a tool, so the turn was not stored. To pause there, "
+            'run the graph with durability="exit".'
+        ) from None
 
 
 def _restore(state: State, config: RunnableConfig) -> Update:

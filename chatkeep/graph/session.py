@@ -51,6 +51,11 @@ class Session:
     def config(self) -> RunnableConfig:
         return configured(self.call.config, {RUN_KEY: self.run, **self._start})
 
+    @property
+    def continues_thread(self) -> bool:
+        """It is a new turn, and the caller has named no checkpoint to start from."""
+        return self._new_turn and not self._start
+
     def read_input(self, input: Any) -> list[BaseMessage] | None:
         """Its messages, or None if it continues a run."""
         messages = new_messages(input, self.settings.prompt.variables)

@@ -54,6 +54,7 @@ class Run:
     erasures: str | None = None  # For a subgraph, `hosts.erasures` at the start of this run.
     handoff: Command[Any] | None = None  # A tool's command to the parent graph.
     replied: bool = False  # The final reply is complete.
+    can_pause: bool = True  # It runs on a saver.
     paused: bool = False  # A tool has called `interrupt`.
     reader_left: bool = False  # The caller has closed the stream.
     _frame: Frame | None = None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 
 from chatkeep.search import stopwords
 from chatkeep.search.dates import named_dates
@@ -28,11 +29,23 @@ class Query:
     text: str = ""
     terms: dict[str, float] = field(default_factory=dict)  # Each with its weight.
     dates: list[str] = field(default_factory=list)
-    spelled: dict[str, str] = field(default_factory=dict)  # The input's own words, and their terms.
-    inflected: list[str] = field(default_factory=list)  # Terms that English rules may not fit.
 
     def __bool__(self) -> bool:
         return bool(self.terms or self.dates)
+
+    @cached_property
+    def spelled(self) -> dict[str, str]:
+        """The input's own words, and their terms."""
+        said = filter(is_spelled, words(self.text))
+        return {word: term for word in said if (term := stem(word)) in self.terms}
+
+    @property
+    def inflected(self) -> list[str]:
+        """The terms that English rules may not fit."""
+        # Several of its commonest words show that a text is English, whose stems need no help.
+        is_english = len(stopwords.ONLY_ENGLISH.intersection(words(self.text))) > 1
+        own = (term for term, weight in self.terms.items() if weight == 1 and is_spelled(term))
+        return [term for term in own if not (is_english and term.isascii())]
 
 
 def edges(text: str) -> str:
@@ -54,14 +67,7 @@ def query_for(
         weights = dict(kept[: _MAX_TERMS // 2] + kept[-_MAX_TERMS // 2 :])
     if len(weights) > 1:  # A speaker's name mostly stands where others address them.
         weights |= {t: _SPEAKER for name in speakers for t in terms(name) if t in weights}
-
-    said = words(text)
-    spelled = {w: term for w in said if is_spelled(w) and (term := stem(w)) in weights}
-    # Several of its commonest words show that a text is English, whose stems need no help.
-    is_english = len(stopwords.ONLY_ENGLISH.intersection(said)) > 1
-    inflected = [t for t in weights if is_spelled(t) and not (is_english and t.isascii())]
-    dates = named_dates(text, today or date.today())[:_MAX_DATES]
-    return Query(text, weights, dates, spelled, [t for t in inflected if weights[t] == 1])
+    return Query(text, weights, named_dates(text, today or date.today())[:_MAX_DATES])
 
 
 def _weighted(found: Iterable[str], weight: float) -> dict[str, float]:

@@ -1,13 +1,16 @@
 """Finding old turns, by words and by meaning, and explaining the request."""
 
+import random
 from datetime import date, datetime, timedelta
+from itertools import product
 
 import pytest
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage, HumanMessage
 
+from chatkeep.memory import recall
 from chatkeep.models.tokens import TokenCounter
-from chatkeep.search.need import Need, need_of
+from chatkeep.search.need import Need, could_earn, need_of
 from tests.conftest import every_backend
 from tests.support.fakes import flat, texts
 
@@ -326,6 +329,25 @@ def test_small_talk_costs_nothing_and_a_question_gets_the_allowance(make):
 )
 def test_only_a_real_question_or_a_look_back_gets_the_whole_allowance(text, in_full):
     assert (need_of(text) is Need.FULL) == in_full
+
+
+def test_giving_up_on_a_statement_early_changes_no_request(make, monkeypatch):
+    graph, chance = make(budget=1000), random.Random(0)
+    words = ["".join(letters) for letters in product("bdfgkm", "aou", "lnpt", "aou", "x")]
+    often = [1 / (rank + 2) for rank in range(len(words))]
+    said = [" ".join(chance.choices(words, often, k=9)) + "." for _ in range(900)]
+    graph.memory.append("t", said[:800])
+    answers = []
+
+    def noted(*given):
+        answers.append(could_earn(*given))
+        return answers[-1]
+
+    monkeypatch.setattr(recall, "could_earn", noted)
+    found = [recalled(graph, text) for text in said[800:]]
+    assert any(found) and not all(answers)
+    monkeypatch.setattr(recall, "could_earn", lambda *given: True)
+    assert found == [recalled(graph, text) for text in said[800:]]
 
 
 def test_the_last_two_turns_come_before_any_excerpt(make):
