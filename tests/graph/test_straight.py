@@ -51,9 +51,11 @@ def test_it_runs_inside_a_graph_that_saves_every_step(graph):
     def ask(state):
         return {"messages": graph.invoke("hi", thread_id="inner")["messages"][-1:]}
 
-    parent = StateGraph(MessagesState).add_node(ask).add_edge(START, "ask")
+    saver = InMemorySaver()
+    parent = StateGraph(MessagesState).add_node(ask).add_edge(START, "ask").compile(saver)
     for _ in range(2):
-        parent.compile(InMemorySaver()).invoke({"messages": []}, on("outer"), durability="sync")
+        parent.invoke({"messages": []}, on("outer"), durability="sync")
+    assert list(saver.list(on("inner"))) == []
     assert texts(graph.get_state(on("inner")).values["messages"]) == ["hi", "Noted."] * 2
 
 
