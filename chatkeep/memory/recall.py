@@ -44,13 +44,14 @@ def recall(turn: "Turn", conversation: list[BaseMessage], frame: Frame) -> Recal
         return Recalled()
     past, current = turn.split(conversation)
     text = readable(last_input(current).content)
-    rows, shown = facts.standing(db, turn.branch), _surely_shown(turn, past, current, frame)
+    rows, ahead = facts.standing(db, turn.branch), _ahead(turn, current)
+    shown = _surely_shown(turn, past, current, frame, ahead)
     query, found, allowance = Query(), list[Excerpt](), 0
     if (rows or shown is not None) and (need := need_of(text)) is not Need.NONE:
         previous = "\n".join(message.text for last in past[-1:] for message in last.shown)
         query = query_for(text, previous[:500], turn.clock.today, speakers(turn))
         if shown is not None:
-            found, allowance = _within_need(turn, query, need, shown)
+            found, allowance = _within_need(turn, query, need, shown, ahead)
 
     if thread.settled_at != turn.notes["summarized"]:  # The system message is changing anyway.
         thread.settled_facts = max((row.id for row in rows), default=0)
@@ -64,9 +65,21 @@ def recall(turn: "Turn", conversation: list[BaseMessage], frame: Frame) -> Recal
     return Recalled(known, found, query.terms, settled, allowance, ids)
 
 
-def _within_need(turn: "Turn", query: Query, need: Need, shown: range) -> tuple[list[Excerpt], int]:
+def _ahead(turn: "Turn", current: list[BaseMessage]) -> range:
+    """The stored addresses from this turn's start on. It has some if it replaces an earlier one.
+
+    Recall skips them: as a perfect match, the question itself would make all others look weak.
+    """
+    stored = turn.window.positions.get(str(current[0].id)) if current else None
+    first, thread = stored or turn.branch.head + 1, turn.thread
+    return range(thread.address(first), thread.address(thread.last_seq + 1))
+
+
+def _within_need(
+    turn: "Turn", query: Query, need: Need, shown: range, ahead: range
+) -> tuple[list[Excerpt], int]:
     """The excerpts, and the most tokens that they may take."""
-    lookup, allowance = Lookup(turn.memory.db, turn.thread), turn.shares.recall
+    lookup, allowance = Lookup(turn.memory.db, turn.thread, skipped=ahead), turn.shares.recall
     if need is Need.UNSURE:
         promising = partial(could_earn, query, lookup, shown)
         matches = lookup.find(query, _GLANCE_DEPTH, False, promising) if query else {}
@@ -80,7 +93,8 @@ def _within_need(turn: "Turn", query: Query, need: Need, shown: range) -> tuple[
             return [], 0
         glance = min(allowance, GLANCE_TOKENS * (2 if need is Need.SOME else 1))
         allowance = glance + int((allowance - glance) * (share or 0))
-    found = ranker(turn, query, matches, shown).best(max(20, allowance // _TOKENS_PER_CANDIDATE))
+    count = max(20, allowance // _TOKENS_PER_CANDIDATE)
+    found = ranker(turn, query, matches, shown, ahead).best(count)
     if asks_for_last_time(query.text):
         found = [*_end_of_last_thread(turn), *found]
     return _as_quoted(turn, found), allowance
@@ -90,17 +104,25 @@ def speakers(turn: "Turn") -> set[str]:
     return {m.name for m in turn.window.messages if m.name and m.type != "tool"}
 
 
-def ranker(turn: "Turn", query: Query, matches: Mapping[str, Matches], shown: range) -> Ranker:
+def ranker(
+    turn: "Turn",
+    query: Query,
+    matches: Mapping[str, Matches],
+    shown: range,
+    skipped: range = range(0),
+) -> Ranker:
     vectors = turn.memory.vectors
-    meaning = vectors.nearest(turn.thread, query.text) if vectors else {}
+    meaning = vectors.nearest(turn.thread, query.text, skipped=skipped) if vectors else {}
     allowed = turn.settings.visible_rows
     return Ranker(turn.memory.db, turn.branch, query, matches, meaning, shown, allowed)
 
 
 def excerpts(turn: "Turn", text: str, count: int) -> list[Excerpt]:
     query = query_for(text, "", turn.clock.today, speakers(turn))
-    matches = Lookup(turn.memory.db, turn.thread).find(query)
-    return _as_quoted(turn, ranker(turn, query, matches, range(0)).best(10 * count))[:count]
+    last = [] if turn.rewound_to is None else turn.window.messages[-1:]
+    ahead = _ahead(turn, [message for message in last if message.type == "human"])
+    matches = Lookup(turn.memory.db, turn.thread, skipped=ahead).find(query)
+    return _as_quoted(turn, ranker(turn, query, matches, ahead, ahead).best(10 * count))[:count]
 
 
 def _end_of_last_thread(turn: "Turn") -> list[Excerpt]:
@@ -139,7 +161,7 @@ def _is_muted(excerpt: Excerpt, turns: set[int], values: list[str]) -> bool:
 
 
 def _surely_shown(
-    turn: "Turn", past: list[PastTurn], current: list[BaseMessage], frame: Frame
+    turn: "Turn", past: list[PastTurn], current: list[BaseMessage], frame: Frame, ahead: range
 ) -> range | None:
     """The addresses that the request will hold anyway. None if there is nothing else to find."""
     thread, shares, counter = turn.thread, turn.shares, turn.counter
@@ -156,5 +178,5 @@ def _surely_shown(
     )
     if everything or not shares.recall:
         return None
-    first = max(sure[0].first, cut + 1) if sure else thread.last_seq + 1
-    return range(thread.address(first), thread.span[1])
+    first = thread.address(max(sure[0].first, cut + 1)) if sure else ahead.start
+    return range(first, thread.span[1])

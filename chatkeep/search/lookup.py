@@ -33,8 +33,11 @@ class Matches(NamedTuple):
 class Lookup:
     """In the thread's scope or, if `alone`, in the thread itself. Without a thread, everywhere."""
 
-    def __init__(self, db: Database, thread: Thread | None, alone: bool = False) -> None:
+    def __init__(
+        self, db: Database, thread: Thread | None, alone: bool = False, skipped: range = range(0)
+    ) -> None:
         self._db, self.was_cut_short, self._may_guess = db, False, True
+        self._within: tuple[int, ...]
         if thread is None:
             self._where, self._within = _ANYWHERE, (0, 0, 1 << 62)
             sql = "SELECT coalesce(sum(passages), 0), count(DISTINCT scope) FROM chatkeep_threads"
@@ -43,6 +46,9 @@ class Lookup:
             return
         first, last = thread.span if alone else (0, 1 << 62)
         self._where, self._within = _WHERE, (thread.scope, first, last)
+        if skipped:
+            self._where += " AND address NOT BETWEEN ? AND ?"
+            self._within += (skipped[0], skipped[-1])
         self.passages = thread.passages
         if (thread.user_id is not None or not thread.id) and not alone:
             sql = "SELECT sum(passages) FROM chatkeep_threads WHERE scope = ?"

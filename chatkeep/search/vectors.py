@@ -37,7 +37,7 @@ class Vectors:
         self._embedder: int | None = None
 
     def nearest(
-        self, thread: Thread | None, text: str, count: int = _NEAREST
+        self, thread: Thread | None, text: str, count: int = _NEAREST, skipped: range = range(0)
     ) -> dict[Place, float]:
         """The passages that stand out, each with how far: from 0 to 1 for the nearest."""
         scopes = (thread.scope, thread.scope) if thread else (0, 1 << 62)
@@ -47,7 +47,7 @@ class Vectors:
         try:
             embedder = self._identify()
             query = _packed(self._embeddings.embed_query(text[-_LONGEST_QUERY:]))
-            return self._compare(scopes, embedder, query, count)
+            return self._compare(scopes, embedder, query, count, skipped)
         except Exception as error:
             logger.warning("Recalling by words alone, as the embedder failed: %s", type(error))
             return {}
@@ -125,13 +125,14 @@ class Vectors:
             )
 
     def _compare(
-        self, scopes: tuple[int, int], embedder: int, query: bytes, count: int
+        self, scopes: tuple[int, int], embedder: int, query: bytes, count: int, skipped: range
     ) -> dict[Place, float]:
         rows = self._db.rows(
             "SELECT address, part, vector FROM chatkeep_vectors WHERE scope BETWEEN ? AND ? "
             "AND embedder = ? ORDER BY scope DESC, address DESC LIMIT ?",
             *(*scopes, embedder, REACH),
         )
+        rows = [row for row in rows if row[0] not in skipped] if skipped else rows
         if not rows:
             return {}
         cosines = _cosines([vector for _, _, vector in rows], query)

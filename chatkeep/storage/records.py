@@ -98,6 +98,10 @@ class Branch:
     bypassed: int = 0  # How many live messages come after the fork.
 
     @property
+    def head(self) -> int:
+        return max(self.revived, default=self.fork)
+
+    @property
     def length(self) -> int:
         return self.thread.length - self.bypassed + len(self.revived)
 

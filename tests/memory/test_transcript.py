@@ -171,3 +171,21 @@ def test_a_turn_that_is_replaced_does_not_count_as_left_out(graph):
     for text in (None, "Deux"):
         graph.invoke(text, thread_id="t", replacing=graph.memory.history("t")[2].id)
         assert graph.memory.explain("t").left_out["messages"] == 0
+
+
+@every_backend
+@pytest.mark.parametrize(
+    "earlier", [[], ["Hello.", ("ai", "Filler. " * 600)]], ids=["none", "long"]
+)
+def test_a_question_that_is_answered_again_does_not_recall_itself(make, model, earlier):
+    graph = make(budget=1000, facts=False)
+    graph.memory.append("other", ["The parrot is Zanzibar."], "ann")
+    if earlier:
+        graph.memory.append("t", earlier, "ann")
+    ids = {"thread_id": "t", "user_id": "ann"}
+    reply = graph.invoke("What is the parrot called?", **ids)["messages"][-1]
+    graph.invoke(None, **ids, replacing=reply.id)
+    assert flat(model.last).count("What is the parrot called?") == 1
+    assert [found.text for found in graph.memory.explain("t").recalled] == [
+        "The parrot is Zanzibar."
+    ]

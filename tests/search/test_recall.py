@@ -7,11 +7,14 @@ from itertools import product
 import pytest
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.runnables import RunnableLambda
 
+from chatkeep import search_memory, with_history
 from chatkeep.memory import recall
 from chatkeep.models.tokens import TokenCounter
 from chatkeep.search.need import Need, could_earn, need_of
 from tests.conftest import every_backend
+from tests.graph.test_tools import calling
 from tests.support.fakes import flat, texts
 
 
@@ -392,3 +395,46 @@ def test_a_name_that_is_said_all_the_time_is_no_reason_to_recall(make):
     statement = "My kayak leaks badly since the storm wrecked the pier, {}."
     assert recalled(graph, statement.format("Odile")) == ""
     assert "Here comes Ragna." in recalled(graph, statement.format("Ragna"))
+
+
+@pytest.mark.parametrize("edit", [None, "What job does my spouse have now?"])
+def test_the_turn_that_is_replaced_does_not_outshine_the_evidence(make, edit):
+    graph, question = make(embeddings="local", facts=False), "What job does my spouse have?"
+    graph.memory.append("other", ["My wife is a nurse in Porto.", "It rains a lot."], "ann")
+    graph.memory.catch_up("other")
+    ids = {"thread_id": "t", "user_id": "ann"}
+    asked = graph.invoke(question, **ids)["messages"][0]
+    graph.memory.catch_up("t")
+    meanings = []
+    nearest = graph.memory.vectors.nearest
+    graph.memory.vectors.nearest = lambda *a, **k: meanings.append(nearest(*a, **k)) or meanings[-1]
+    graph.invoke(edit, **ids, replacing=asked.id)
+    assert graph.memory.explain("t").recalled[0].text == "My wife is a nurse in Porto."
+    assert list(meanings[0].values()) == [pytest.approx(1)]
+
+
+def test_a_rare_name_brings_its_passage_to_a_second_answer_too(make, model):
+    graph = make(budget=2000, facts=False)
+    bury(graph, HumanMessage("Lunch with Odile was fun."), turns=300)
+    said = "Tomorrow brings sailing, climbing, painting and dancing alongside Odile."
+    reply = graph.invoke(said, thread_id="t")["messages"][-1]
+    assert "Lunch with Odile" in model.requests()[-1][-1].text
+    graph.invoke(None, thread_id="t", replacing=reply.id)
+    assert "Lunch with Odile" in model.requests()[-1][-1].text
+
+
+def test_the_search_tool_does_not_find_the_question_that_is_answered_again(make, model):
+    model.reply = calling("search_memory", query="parrot")
+    graph = make(tools=[search_memory], facts=False)
+    graph.memory.append("t", ["The parrot is Zanzibar.", ("ai", "Mm.")])
+    reply = graph.invoke("Which parrot?", thread_id="t")["messages"][-1]
+    graph.invoke(None, thread_id="t", replacing=reply.id)
+    found = model.requests()[-1][-1].text
+    assert "Zanzibar" in found and "Which parrot?" not in found
+
+
+def test_the_search_tool_reaches_the_thread_of_a_chain_that_gets_the_whole_history():
+    chain = RunnableLambda(lambda messages, config: search_memory.invoke("parrot", config))
+    with with_history(chain, db=":memory:") as chat:
+        chat.memory.append("t", ["The parrot is Zanzibar.", ("ai", "Mm.")])
+        assert "Zanzibar" in chat.invoke("Look.", session_id="t")
