@@ -23,7 +23,8 @@ from chatkeep.storage.database import Database
 from chatkeep.storage.records import THREAD_SPAN, Branch, Fact
 
 BY_HAND = 1  # No message has this address.
-SENT = "f.ended_by <= 0 AND f.shelved = 0"
+# Without the hint, SQLite takes the index of endings, and reads every shelved value too.
+SENT = "LIKELY(f.ended_by <= 0) AND f.shelved = 0"
 
 _OLDEST_SENT, _NEWEST_SENT = 100, 200
 

@@ -17,7 +17,8 @@ class Database(ABC):
     """Runs the one SQL that both backends share.
 
     Parameters are written `?`. `IN LIST(?)` tests against a list of values, `EACH(?)` is a table
-    of integers in a column `value`, and `dialect` spells out those and the column types.
+    of integers in a column `value`, and `LIKELY(test)` is a hint to the planner. `dialect` spells
+    out those and the column types.
     """
 
     dialect: ClassVar[dict[str, str]]

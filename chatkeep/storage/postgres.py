@@ -33,6 +33,7 @@ class PostgresDatabase(Database):
         "BLOB": "BYTEA",
         "BODY_BYTES": "octet_length(body)",
         "CLUSTERED": "",
+        "LIKELY(": "(",
         "?": "%s",
     }
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
@@ -279,6 +280,20 @@ def test_a_turn_reads_a_bounded_number_of_a_facts_values(graph, model):
     assert len(values(graph)) == 400
     assert explained.facts_sent + explained.left_out["facts"] == 50
     assert "h399x" in flat(model.last)
+
+
+def test_values_that_are_no_longer_sent_cost_a_turn_no_work(graph):
+    steps = []
+    for user, count in (("few", 60), ("many", 600)):
+        graph.memory.append(user, [f"my hobby is h{n}x" for n in range(count)], user)
+        graph.summarize(user)
+        counted = []
+        with graph.memory.db.connection() as connection:
+            connection.set_progress_handler(partial(counted.append, 1), 10)
+            assert "hobby" in flat(graph.preview("hello", thread_id="new", user_id=user))
+            connection.set_progress_handler(None, 0)
+        steps.append(len(counted))
+    assert steps[1] < 1.2 * steps[0]
 
 
 @pytest.mark.parametrize("text", ["thanks", "谢谢！", "What is the capital of Peru?", "👍"])
