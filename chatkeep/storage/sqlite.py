@@ -78,7 +78,7 @@ class SqliteDatabase(Database):
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self.name, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.name, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         connection.executescript(_PRAGMAS)
         self._connection = connection

@@ -296,3 +296,12 @@ def test_the_stock_saver_reads_each_checkpoint_as_the_turn_left_it(graph, path):
         assert stored() == messages
     assert graph.invoke("2", thread_id="t", replacing=messages[2].id)["messages"] == stored()
     assert texts(stored()) == ["one", "Noted.", "2", "Noted."]
+
+
+def test_sqlite_is_given_only_its_path_by_position(path, monkeypatch):
+    """Python 3.15 takes no more."""
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda path, **options: connect(path, **options))
+    with chatkeep.Memory(path) as memory:
+        memory.append("t", ["Hello."])
+        assert memory.forget("t").messages == 1
