@@ -1,5 +1,6 @@
 """`embeddings="local"`: a multilingual sentence model, run by ONNX Runtime."""
 
+import os
 import threading
 from functools import cache
 from importlib import import_module
@@ -21,6 +22,8 @@ class LocalEmbeddings(Embeddings):
     least_similarity = 0.2  # Unrelated texts seldom score more. One related word often barely does.
 
     def __init__(self) -> None:
+        # It reads this once, as it loads, and would otherwise report to Microsoft.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import_module("onnxruntime")  # So that a missing extra is reported now.
 
     def embed_query(self, text: str) -> list[float]:
