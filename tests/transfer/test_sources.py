@@ -258,6 +258,16 @@ def open_webui():
     }
 
 
+def open_webui_with_output_items():
+    def item(kind, text):
+        return {"type": kind, "content": [{"type": "output_text", "text": text}]}
+
+    chat = open_webui()
+    output = [item("reasoning", "HIDDEN"), {"type": "function_call"}, item("message", ANSWER)]
+    chat["chat"]["history"]["messages"]["2"] |= {"content": "", "output": output}
+    return chat
+
+
 def sharegpt():
     turns = [{"from": "human", "value": ASKED}, {"from": "gpt", "value": ANSWER}]
     return {"id": "t", "title": "Goat", "conversations": [t | {"timestamp": WHEN} for t in turns]}
@@ -277,7 +287,9 @@ def unpacked(folder, conversation):
     return folder / "export"
 
 
-@pytest.mark.parametrize("app", [chatgpt, claude, open_webui, sharegpt])
+@pytest.mark.parametrize(
+    "app", [chatgpt, claude, open_webui, open_webui_with_output_items, sharegpt]
+)
 @pytest.mark.parametrize(
     "save",
     [

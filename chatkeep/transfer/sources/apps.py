@@ -136,7 +136,11 @@ def _open_webui(item: Record) -> Conversation:
 
 
 def _webui_parts(message: Record) -> Iterator[str]:
-    yield _WEBUI_DETAILS.sub("", message.get("content") or "")
+    """Newer versions keep a reply in `output`, among its reasoning and its tool calls."""
+    items = (item for item in message.get("output") or () if item.get("type") == "message")
+    output = [part.get("text") or "" for item in items for part in item.get("content") or ()]
+    content = _WEBUI_DETAILS.sub("", message.get("content") or "")
+    yield from [content] if content.strip() else output
     for file in message.get("files") or ():
         yield "[image]" if file.get("type") == "image" else f"[file: {file.get('name')}]"
 
