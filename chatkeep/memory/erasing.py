@@ -104,7 +104,7 @@ class Eraser:
             last = archive.newest(db, thread, _FINGERPRINTED)
             self._count(
                 thread,
-                thread.length,
+                len(archive.all_times(db, thread)),
                 last[-max(4, self._sample // len(chosen)) :],
                 bool(thread.notes["summary"]),
             )
@@ -184,8 +184,7 @@ class Eraser:
         titled = holds(thread.title)
         if not (doomed or stale or titled or self._checkpoints_hold(thread, holds)):
             return []
-        gone = [row for row in doomed if row.live]
-        self._count(thread, len(gone), gone, stale and bool(notes["summary"]))
+        self._count(thread, len(doomed), doomed, stale and bool(notes["summary"]))
         if self.dry_run:
             return doomed
         self._keep_fingerprints(thread, doomed)

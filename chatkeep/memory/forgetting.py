@@ -66,7 +66,7 @@ class Forgetter:
         return self._eraser.result
 
     def message(self, message_id: str, thread_id: str | None, user_id: str | None) -> Forgotten:
-        """The turn that has this message."""
+        """The turn that has this message, in every version."""
         within = None if thread_id is None else threads.for_user(self.db, thread_id, user_id)
         rows = archive.with_id(self.db, within, message_id)
         if within and not rows:
@@ -86,7 +86,8 @@ class Forgetter:
             threads.hold_scope(self.db, chosen[0].scope)
             thread = threads.named(self.db, chosen[0].name)
             again = archive.with_id(self.db, thread, message_id)  # An edit may have copied it.
-            addresses = frozenset(row.address for row in (*rows, *again))
+            versions = (v for row in (*rows, *again) for v in tree.versions(self.db, thread, row))
+            addresses = frozenset(version.address for version in versions)
             self._eraser.turns([thread], Selection(lambda value: False, addresses))
         return self._eraser.result
 
@@ -96,6 +97,8 @@ class Forgetter:
         old = [t for t in self._chosen(thread_id, user_id) if t.id and _last_use(t) < limit]
         hosted = self._eraser.hosts.last_checkpoints(thread_id)
         old = [t for t in old if t.name not in hosted or time_of(hosted[t.name]) < limit]
+        # An earlier release let an old-dated message turn back the thread's own time.
+        old = [t for t in old if _all_before(archive.all_times(self.db, t), limit)]
         old.sort(key=lambda thread: thread.scope)
         for start in range(0, len(old), _THREADS_AT_ONCE):
             with ExitStack() as held:
@@ -156,6 +159,10 @@ def _by_scope(chosen: Iterable[Thread]) -> Iterable[list[Thread]]:
     for thread in chosen:
         groups[thread.scope].append(thread)
     return [groups[scope] for scope in sorted(groups)]
+
+
+def _all_before(times: list[str], limit: datetime) -> bool:
+    return all(datetime.fromisoformat(time) < limit for time in times)
 
 
 def _last_use(thread: Thread) -> datetime:

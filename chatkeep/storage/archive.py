@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -51,6 +52,12 @@ def load(db: Database, addresses: Iterable[int]) -> dict[int, Stored]:
 def times(db: Database, thread: Thread, seqs: Iterable[int]) -> dict[int, str]:
     sql = "SELECT address - ?, created_at FROM chatkeep_messages WHERE address IN LIST(?)"
     return dict(db.rows(sql, thread.address(0), list(map(thread.address, seqs))))
+
+
+def all_times(db: Database, thread: Thread) -> list[str]:
+    """One for each message, on every branch."""
+    sql = "SELECT created_at FROM chatkeep_messages WHERE address BETWEEN ? AND ?"
+    return [time for (time,) in db.rows(sql, *thread.span)]
 
 
 def live(thread: Thread) -> Branch:
@@ -208,7 +215,7 @@ def add(
         address = thread.address(thread.last_seq)
         columns.append((address, thread.head, turn, 1, str(message.id), time, encode(message)))
         thread.head = thread.last_seq
-        thread.updated_at = time
+        thread.updated_at = max(time, thread.updated_at or time, key=datetime.fromisoformat)
     thread.length += len(columns)
     db.insert("chatkeep_messages", columns)
     return [Stored(*row) for row in columns]

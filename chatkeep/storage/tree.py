@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from chatkeep.errors import UsageError
 from chatkeep.storage import archive
@@ -79,8 +80,20 @@ def end_of_turn(db: Database, thread: Thread, row: Stored) -> Stored:
 
 def question_of(db: Database, thread: Thread, row: Stored) -> Stored | None:
     """The user's last message in this message's turn."""
-    start = end_of_turn(db, thread, row) if row.role in ("user", "system") else row
+    start = end_of_turn(db, thread, row) if _is_input(row) else row
     for earlier in ancestors(db, thread, start.seq):
         if earlier.role == "user" or earlier.turn != row.turn:
             return earlier if earlier.turn == row.turn else None
     return None
+
+
+def versions(db: Database, thread: Thread, row: Stored) -> list[Stored]:
+    """The message, and each input that an edit has put in the place of its turn's."""
+    turn = takewhile(lambda earlier: earlier.turn == row.turn, ancestors(db, thread, row.seq))
+    inputs = [said for said in (*turn, question_of(db, thread, row)) if said and _is_input(said)]
+    others = (other for said in inputs for other in children(db, thread, said.parent))
+    return [row, *filter(_is_input, others)]
+
+
+def _is_input(row: Stored) -> bool:
+    return row.role in ("user", "system")

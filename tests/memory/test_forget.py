@@ -3,6 +3,7 @@
 import random
 import re
 import subprocess
+from datetime import timedelta
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
@@ -235,3 +236,42 @@ def test_a_client_that_resends_its_copy_does_not_bring_a_turn_back(graph):
     graph.memory.forget("t", containing=PHONE)
     graph.invoke([*copy, HumanMessage("next")], thread_id="t")
     assert texts(graph.memory.history("t"))[::2] == ["kept", "next"]
+
+
+@every_backend
+@pytest.mark.parametrize("which", ["question", "reply", "earlier version"])
+def test_a_message_goes_in_every_version(graph, which):
+    memory = graph.memory
+    for text in ("Hello.", f"Call {PHONE}, waht now?"):
+        graph.invoke(text, thread_id="t")
+    first = memory.history("t")[2]
+    graph.invoke(f"Call {PHONE}, what now?", thread_id="t", replacing=first.id)
+    graph.invoke("Later.", thread_id="t")
+    question, reply = memory.history("t")[2:4]
+    chosen = {"question": question, "reply": reply, "earlier version": first}[which]
+    planned = memory.forget(message_id=chosen.id, dry_run=True)
+    assert planned.messages == 4
+    assert memory.forget(message_id=chosen.id) == planned
+    assert texts(memory.history("t"))[::2] == ["Hello.", "Later."]
+    assert PHONE.encode() not in everything_stored(graph)
+
+
+@pytest.mark.parametrize(("containing", "count"), [("waht", 2), (None, 4)])
+def test_the_preview_counts_earlier_versions(graph, containing, count):
+    first = graph.invoke("waht", thread_id="t")["messages"][0]
+    graph.invoke("what", thread_id="t", replacing=first.id)
+    planned = graph.memory.forget("t", containing=containing, dry_run=True)
+    assert planned.messages == count
+    assert graph.memory.forget("t", containing=containing) == planned
+
+
+@every_backend
+def test_an_old_dated_message_does_not_make_a_thread_idle(graph):
+    memory, long_ago = graph.memory, "2020-01-01T00:00:00+00:00"
+    graph.invoke("Said today.", thread_id="t")
+    used = memory.thread("t").updated_at
+    for name in ("t", "idle"):
+        memory.append(name, [HumanMessage("A mail", response_metadata={"created_at": long_ago})])
+    assert memory.thread("t").updated_at == used
+    memory.db.rows("UPDATE chatkeep_threads SET updated_at = ?", long_ago)  # As 0.2.0 left it.
+    assert memory.forget(older_than=timedelta(days=90)).threads == ["idle"]
