@@ -375,3 +375,35 @@ def test_only_the_printed_link_opens_the_data(serve, browser, memory):
     page.close()
     taken = chatkeep("ui", "--no-browser", "--port", served.url.rpartition(":")[2])
     assert "Pass another --port" in taken.stderr
+
+
+def test_what_is_shown_is_always_the_chosen_users(visit, provider, memory):
+    memory.append("hers", ["My parrot is Zanzibar.", AIMessage("Noted.")], "alice")
+    page = visit()
+    choose_user(page, "alice")
+    page.locator(".threads a").click()
+    expect(shown(page)).to_have_count(2)
+    choose_user(page, "bob")
+    expect(page.locator(".welcome")).to_contain_text("bob")
+    page.evaluate("location.hash = '#thread=hers'")
+    expect(page.get_by_role("status")).to_contain_text("alice")
+    say(page, "Which parrot?")
+    assert "Zanzibar" not in json.dumps(provider.bodies)
+    assert [thread.messages for thread in memory.threads("bob")] == [2]
+    assert len(memory.history("hers")) == 2
+
+
+def test_a_failed_first_message_waits_only_for_its_own_user(visit, provider, memory):
+    page, provider.answer = visit(), out_of_credit
+    choose_user(page, "alice")
+    page.get_by_role("textbox", name="Message", exact=True).fill("From Alice")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("no credit")
+    provider.answer = usual_answer
+    choose_user(page, "bob")
+    page.get_by_role("link", name="New chat").click()
+    expect(page.locator(".pending")).to_be_empty()
+    say(page, "From Bob")
+    assert [(t.user_id, t.title) for t in memory.threads()] == [("bob", "From Bob")]
+    choose_user(page, "alice")
+    expect(page.locator(".pending")).to_contain_text("From Alice")

@@ -5,7 +5,7 @@ import { Composer } from "./composer.js";
 import { button, fill, h } from "./dom.js";
 import { confirmForgetting } from "./forgetting.js";
 import { errorBox, reporting } from "./panels.js";
-import { announce, events, linkTo, state } from "./state.js";
+import { announce, events, linkTo, owner, state } from "./state.js";
 import { Transcript } from "./transcript.js";
 import { openPreview, openWhy } from "./why.js";
 import { t } from "./words.js";
@@ -13,7 +13,7 @@ import { t } from "./words.js";
 export class Chat {
   #stopper = null;
   #unstored = new Map(); // The element of each turn that is running or has failed, and its thread.
-  #failedFirst = null; // The turn that was to begin a conversation, which no list shows yet.
+  #failedFirst = new Map(); // By user, the turn that was to begin a conversation. No list shows it.
 
   constructor() {
     this.transcript = new Transcript({
@@ -28,14 +28,13 @@ export class Chat {
       onTry: openPreview,
     });
     events.addEventListener("erased", () => this.open());
-    events.addEventListener("user", () => state.thread || this.open());
     // Text that has not been stored would go with the tab.
     addEventListener("beforeunload", (event) => this.#unstored.size && event.preventDefault());
   }
 
   // The new conversation whose first message waits to be sent again.
   get unsent() {
-    return this.#unstored.get(this.#failedFirst);
+    return this.#unstored.get(this.#failedFirst.get(state.user));
   }
 
   open(where) {
@@ -61,7 +60,7 @@ export class Chat {
 
   async #take(said) {
     const { transcript } = this;
-    const input = { ...said, thread: state.threadId, user: state.thread ? null : state.user };
+    const input = { ...said, thread: state.threadId, user: owner() };
     const isFirst = !state.thread;
     const reply = h("article.assistant", {}, h("p.note.waiting", { "aria-label": t.loading }));
     const turn = h("div", {}, said.text !== null && bubble({ role: "user", ...said }), reply);
@@ -79,7 +78,7 @@ export class Chat {
       failure = this.#stopper.signal.aborted ? t.stopped : error.message;
     }
     if (failure) {
-      if (isFirst) this.#failedFirst = turn;
+      if (isFirst) this.#failedFirst.set(input.user, turn);
       const resend = () => state.busy || (drop(), this.#take(said));
       const edit = () => (drop(), this.composer.set(said.text, said.images));
       const actions = [button(t.resend, resend, "primary"), !said.replacing && button(t.edit, edit)];

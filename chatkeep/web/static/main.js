@@ -6,7 +6,7 @@ import { header } from "./header.js";
 import { openImport } from "./importing.js";
 import { errorBox } from "./panels.js";
 import { focusSearch, sidebar } from "./sidebar.js";
-import { state } from "./state.js";
+import { events, state } from "./state.js";
 import { language, t } from "./words.js";
 
 const showSidebar = (shown) => document.body.classList.toggle("browsing", shown);
@@ -21,7 +21,14 @@ function navigate(chat) {
   if (!address.has("message") && matchMedia("(pointer: fine)").matches) chat.composer.field.focus();
 }
 
+function startAfresh(chat) {
+  history.replaceState(null, "", "#new");
+  navigate(chat);
+}
+
 function listen(chat) {
+  events.addEventListener("user", () => (state.user || !state.thread ? startAfresh(chat) : chat.open()));
+  events.addEventListener("foreign", () => startAfresh(chat));
   addEventListener("hashchange", () => navigate(chat));
   addEventListener("click", (event) => {
     // A link to the present address changes nothing by itself.

@@ -44,6 +44,11 @@ export class Transcript {
     try {
       const page = await call("messages", { thread: state.threadId, ...where });
       if (opening !== this.#opening) return;
+      const owner = page.thread?.user_id;
+      if (state.user && owner && owner !== state.user) {
+        toast(t.otherUsers(owner));
+        return announce("foreign");
+      }
       state.thread = page.thread;
       ({ older: this.older, newer: this.newer } = page);
       fill(this.list, page.messages.length ? this.#bubbles(page) : welcome());

@@ -25,6 +25,7 @@ const english = {
 
   welcome: "What would you like to talk about?",
   remembersUser: (user) => `This chat can draw on all of ${user}'s conversations.`,
+  otherUsers: (user) => `That conversation is ${user}'s. Choose that user to open it.`,
   remembersThread: "Enter a user in the sidebar, and their conversations share one memory.",
   message: "Message",
   send: "Send",
@@ -162,6 +163,7 @@ const chinese = {
 
   welcome: "想聊些什么？",
   remembersUser: (user) => `这次对话可以用到 ${user} 的全部对话。`,
+  otherUsers: (user) => `该对话属于 ${user}，请先选择这位用户再打开。`,
   remembersThread: "在侧栏填写用户，该用户的对话就会共用一份记忆。",
   message: "消息",
   send: "发送",
