@@ -337,17 +337,20 @@ class Memory:
         thread_id: str | None = None,
         user_id: str | None = None,
         *,
-        replace: bool | None = None,
+        replace: bool | str | None = None,
     ) -> None:
-        """Add a value by hand. By default it replaces others only for keys such as "home"."""
+        """Add a value by hand, in place of all others of its key, none, or the one to `replace`."""
         key, value = _fact_text("key", key), _fact_text("value", value)
         thread = self._settled(thread_id, user_id)
         with self.db.transaction():
             if thread_id is not None and not thread.id:
                 threads.claim(self.db, refuse_empty_id(thread))
             scope = thread.scope or threads.new_scope(self.db, thread.user_id)
-            replaces = holds_one(key) if replace is None else replace
-            fact_changes.set_by_hand(self.db, scope, key, value, replaces)
+            if not isinstance(replace, str):
+                replaces = holds_one(key) if replace is None else replace
+                fact_changes.set_by_hand(self.db, scope, key, value, replaces)
+            elif not fact_changes.correct(self.db, scope, key, _fact_text("value", replace), value):
+                raise UsageError(f"There is no fact named {key!r} with the value {replace!r}.")
 
     def delete_fact(
         self,

@@ -1,10 +1,10 @@
 """Learning facts from the user's stored messages, and ending those that have changed."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from langchain_core.messages import HumanMessage
@@ -38,6 +38,7 @@ _BACKLOG, _BACKLOG_CHARACTERS = 600, 8_000_000
 _LOOK_BACK = 16  # Messages in which a game or a question may have begun.
 _AT_ONCE, _AT_ONCE_IF_SMALL = 100, 2  # Messages in one request.
 _CANDIDATES = 40
+_PLAIN_STATEMENT = "I live in Quito"
 
 
 class Ending(NamedTuple):
@@ -46,28 +47,31 @@ class Ending(NamedTuple):
     source: Stored
 
 
+class Reading(NamedTuple):
+    found: list[Finding]
+    endings: list[Ending]
+    following: Stored | None  # The first message that is still unread.
+
+
 def extract_next(db: Database, settings: Settings, scope: int, config: RunnableConfig) -> bool:
     """Read one request's worth of the scope's unread user messages. False if none was due."""
-    thread, model = threads.with_facts_due(db, scope), settings.memory_model
-    if thread is None or model is None or settings.facts is False:
+    due, model = threads.with_facts_due(db, scope), settings.memory_model
+    if not due or model is None or settings.facts is False:
         return False
+    # A message in one thread can take back what was said in another, so the oldest goes first.
+    unread_since = {thread.id: _unread_since(db, thread) for thread in due}
+    thread = min(due, key=lambda thread: unread_since[thread.id])
+    del unread_since[thread.id]
     cursor = thread.notes["extracted"]
-    rows, more = _backlog(archive.read(db, archive.live(thread), cursor))
+    until = min(unread_since.values(), default=math.inf)
+    rows, more = _backlog(archive.read(db, archive.live(thread), cursor), until)
     reached = rows[-1].seq if more else max(cursor, thread.last_seq)
     context = archive.newest(db, thread, _LOOK_BACK, up_to=cursor)
     unread = (s for s in _said(settings.visible_rows([*context, *rows]), cursor) if s.clauses)
     extractor = _Extractor(model, settings, thread, config)
     batch, following = extractor.first_batch(unread)
-    found: list[Finding] = []
-    endings: list[Ending] = []
-    try:
-        found = extractor.additions(batch)
-        known = facts.standing(db, archive.live(thread))
-        if later := _first_to_end_a_fact(batch, known, found):
-            following, found = later, [f for f in found if f.source.seq < later.seq]
-        endings = [ending for said in batch[:1] for ending in extractor.endings(said, known, found)]
-    except (RefusedError, UnusableAnswerError) as error:  # Trying again would not help.
-        logger.warning("Extraction failed: %s: %s", type(error).__name__, error)
+    known = facts.standing(db, archive.live(thread))
+    found, endings, following = extractor.read(batch, following, known)
     reached = following.seq - 1 if following else reached
     with db.transaction():
         if threads.advance_notes(db, thread, {"extracted": reached}):
@@ -80,10 +84,17 @@ def extract_next(db: Database, settings: Settings, scope: int, config: RunnableC
     return True
 
 
-def _backlog(unread: Iterator[Stored]) -> tuple[list[Stored], bool]:
-    """As many messages as may be held at once, and whether more may follow."""
-    rows, size = [], 0
+def _unread_since(db: Database, thread: Thread) -> float:
+    first = archive.following(db, thread, thread.notes["extracted"], 1)
+    return first[0].timestamp if first else -math.inf
+
+
+def _backlog(unread: Iterator[Stored], until: float) -> tuple[list[Stored], bool]:
+    """As many messages up to that time as may be held at once, and whether more may follow."""
+    rows, size = list[Stored](), 0
     for row in unread:
+        if rows and row.timestamp > until:
+            return rows, True
         rows.append(row)
         size += sum(map(len, strings(row.fields["content"])))
         if len(rows) == _BACKLOG or size > _BACKLOG_CHARACTERS:
@@ -136,6 +147,28 @@ class _Extractor:
             batch.append(said)
         return batch, None
 
+    def read(self, batch: list[Said], following: Stored | None, known: list[facts.Row]) -> Reading:
+        """If the model gives no usable answer, a smaller batch is tried."""
+        try:
+            return self._read(batch, following, known)
+        except (RefusedError, UnusableAnswerError):
+            if half := len(batch) // 2:
+                return self.read(batch[:half], batch[half].source, known)
+        # If the model fails on this too, the fault is its own, and the message stays due.
+        self._ask(self._stated, _PLAIN_STATEMENT)
+        try:
+            return self._read(batch, following, known)
+        except (RefusedError, UnusableAnswerError) as error:
+            logger.warning("No facts could be read from one message; recall has it. %s", error)
+            return Reading([], [], following)
+
+    def _read(self, batch: list[Said], following: Stored | None, known: list[facts.Row]) -> Reading:
+        found = self.additions(batch)
+        if later := _first_to_end_a_fact(batch, known, found):
+            following, found = later, [f for f in found if f.source.seq < later.seq]
+        endings = [ending for said in batch[:1] for ending in self.endings(said, known, found)]
+        return Reading(found, endings, following)
+
     def additions(self, batch: list[Said]) -> list[Finding]:
         if not (text := "\n\n".join(filter(None, map(_worded, batch)))):
             return []
@@ -151,8 +184,8 @@ class _Extractor:
 
     def _precedes(self, row: facts.Row, source: Stored) -> bool:
         """Whether the fact is this speaker's, and from before the message."""
-        moment = datetime.fromisoformat(source.created_at).timestamp()
-        is_older = not row.address or row.rank <= moment or row.fact.thread_id == self.thread.name
+        is_here = row.fact.thread_id == self.thread.name
+        is_older = not row.address or row.rank <= source.timestamp or is_here
         return is_older and row.fact.speaker in (speaker_of(source), None)
 
     def _cancelled(self, rows: list[facts.Row], words: str) -> list[facts.Row]:
@@ -174,8 +207,8 @@ class _Extractor:
         )
         try:
             return json_object(answer)
-        except ValueError:
-            return {}
+        except ValueError as error:
+            raise UnusableAnswerError(str(error)) from None
 
 
 def _worded(said: Said) -> str:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from chatkeep.memory import facts
@@ -53,7 +52,7 @@ def save(db: Database, thread: Thread, finding: Finding, holds_one: bool) -> Non
     known = _values_of(db, thread.scope, key, finding.speaker)
     same = [row for row in known if comparable(row.fact.value) == comparable(value)]
     others = [row for row in known if row not in same and row.address]
-    rank = min(datetime.fromisoformat(source.created_at).timestamp(), time.time())
+    rank = min(source.timestamp, time.time())
     before = (row.rank for row in known if thread.address(0) < row.address < source.address)
     rank = max([rank, *(earlier + 0.000_001 for earlier in before)])
     if replaces:
@@ -111,6 +110,20 @@ def set_by_hand(db: Database, scope: int, key: str, value: str, replaces: bool) 
         end(db, [row for row in known if row not in same], None, None)
     if all(row.address for row in same):
         insert(db, scope, key, address=0, value=value, quote="", rank=time.time())
+
+
+def correct(db: Database, scope: int, key: str, old: str, value: str) -> bool:
+    """Replace one value of a key, and leave its others. False if it has no such value."""
+    current = facts.select(db, scope, "f.ended_by <= 0 AND f.topic = ?", topic_of(key))
+    wrong = [row for row in current if comparable(row.fact.value) == comparable(old)]
+    if comparable(old) == comparable(value):
+        sql = "UPDATE chatkeep_facts SET value = ? WHERE id IN LIST(?)"
+        db.rows(sql, value, [row.id for row in wrong])
+        return bool(wrong)
+    end(db, wrong, None, None)
+    for speaker in {row.fact.speaker or "" for row in wrong}:
+        insert(db, scope, key, address=0, value=value, quote="", rank=time.time(), speaker=speaker)
+    return bool(wrong)
 
 
 def delete(db: Database, scope: int, key: str, value: str | None) -> bool:

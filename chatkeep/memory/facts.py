@@ -107,7 +107,10 @@ def listed(db: Database, branch: Branch, withdrawn: bool = False) -> list[Fact]:
     heirs: dict[int, Row | None] = {r.id: by_identity[r.identity] for r in rows if r.ended_by <= 0}
     earlier: defaultdict[int | None, list[Row]] = defaultdict(list)
     for row in reversed([row for row in rows if row.ended_by > 0]):
-        successors = (r for r in said_in[row.ended_by] if r.topic == row.topic and r.id in heirs)
+        successors = [r for r in said_in[row.ended_by] if r.topic == row.topic and r.id in heirs]
+        if row.ended_by == BY_HAND:  # Its successor is the next value that was set.
+            ended = datetime.fromisoformat(str(row.fact.ended_at)).timestamp()
+            successors.sort(key=lambda successor: successor.rank < ended)
         heir = heirs[row.id] = None if row.muted else next((heirs[r.id] for r in successors), None)
         earlier[heir.id if heir else None].append(row)
     if withdrawn:

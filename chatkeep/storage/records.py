@@ -187,6 +187,10 @@ class Stored:
     def day(self) -> str:
         return self.created_at[:10]
 
+    @property
+    def timestamp(self) -> float:
+        return datetime.fromisoformat(self.created_at).timestamp()
+
     def message(self, **overrides: Any) -> BaseMessage:
         data = {**self.fields, "id": self.uid, **overrides}
         return messages_from_dict([{"type": data["type"], "data": data}])[0]

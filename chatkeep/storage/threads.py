@@ -251,9 +251,8 @@ def mark_due(db: Database, thread: Thread, summary: int = 0, facts: int = 0) -> 
     thread.facts_due = max(thread.facts_due, facts)
 
 
-def with_facts_due(db: Database, scope: int) -> Thread | None:
-    clause = "WHERE t.scope = ? AND t.facts_due > 0 ORDER BY t.recency DESC LIMIT 1"
-    return next(iter(select(db, clause, scope)), None)
+def with_facts_due(db: Database, scope: int) -> list[Thread]:
+    return select(db, "WHERE t.scope = ? AND t.facts_due > 0 ORDER BY t.recency", scope)
 
 
 def advance_notes(db: Database, thread: Thread, changes: Mapping[str, Any]) -> bool:

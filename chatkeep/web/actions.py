@@ -97,15 +97,7 @@ def set_fact(
     user: str | None = None,
     instead_of: str | None = None,
 ) -> None:
-    memory = service.memory
-    if instead_of is None:
-        memory.set_fact(key, value, thread, user)
-        return
-    # Replacing keeps the old value as an earlier one, but it takes all of the key's values.
-    is_alone = sum(fact.key == key for fact in memory.facts(thread, user)) == 1
-    memory.set_fact(key, value, thread, user, replace=is_alone)
-    if not is_alone and value.strip().casefold() != instead_of.casefold():
-        memory.delete_fact(key, thread, user, value=instead_of)
+    service.memory.set_fact(key, value, thread, user, replace=instead_of)
 
 
 def delete_fact(

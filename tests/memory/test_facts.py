@@ -445,3 +445,54 @@ def test_one_reading_of_a_backlog_ends_a_fact_that_it_also_found(graph, model):
     graph.summarize("t")
     assert (values(graph), values(graph, withdrawn=True)) == (["Oslo"], ["vegan"])
     assert len(model.requests("extract")) == 2
+
+
+UNUSABLE = ["", PHONE[:-8], AIMessage(PHONE, response_metadata={"finish_reason": "length"})]
+
+
+@pytest.mark.parametrize("answer", UNUSABLE)
+def test_an_empty_or_cut_off_extraction_stays_due(graph, model, answer):
+    working, model.extract = model.extract, answer
+    graph.invoke("my allergy is penicillin", thread_id="t", user_id="u")
+    assert not graph.memory.catch_up("t")
+    model.extract = working
+    assert graph.memory.catch_up("t")
+    assert values(graph) == ["penicillin"]
+
+
+@pytest.mark.parametrize("answer", [*UNUSABLE, RequestRefusedError("No.")])
+def test_one_message_that_cannot_be_read_does_not_cost_the_others(graph, model, answer, caplog):
+    working = model.extract
+    model.extract = lambda request: answer if "item3" in request[-1].text else working(request)
+    graph.memory.append("t", [f"my thing{n} is item{n}" for n in range(8)], "u")
+    assert graph.memory.catch_up("t")
+    assert values(graph) == [f"item{n}" for n in range(8) if n != 3]
+    assert "one message" in caplog.text
+
+
+@every_backend
+@pytest.mark.parametrize("threads", ["aba", "baa", "abc", "aab"])
+def test_a_backlog_is_read_in_the_order_in_which_it_was_said(graph, model, threads):
+    model.extract = ConnectionError()
+    said = ["I take warfarin.", "I no longer take warfarin.", "I take aspirin."]
+    for text, thread_id in zip(said, threads, strict=True):
+        graph.invoke(text, thread_id=thread_id, user_id="u")
+    model.extract = lambda request: facts_of(
+        *(("medication", name) for name in re.findall(r"I take (\w+)", request[-1].text))
+    )
+    assert graph.memory.catch_up()
+    assert (values(graph), values(graph, withdrawn=True)) == (["aspirin"], ["warfarin"])
+
+
+@every_backend
+def test_correcting_one_value_leaves_the_others(graph, tell):
+    tell("I am allergic to nuts and soy", ("allergy", "nuts"), ("allergy", "soy"))
+    set_fact = partial(graph.memory.set_fact, user_id="u")
+    for value in ("bee stings", "latx"):
+        set_fact("Allergy", value)
+    set_fact("Allergy", "latex", replace="latx")
+    set_fact("Allergy", "Bee  stings", replace="bee stings")
+    found = [(f.value, [old.value for old in f.earlier]) for f in graph.memory.facts(user_id="u")]
+    assert found == [("nuts", []), ("soy", []), ("Bee stings", []), ("latex", ["latx"])]
+    with pytest.raises(UsageError, match="no fact named 'allergy' with the value 'dust'"):
+        set_fact("allergy", "mites", replace="dust")
