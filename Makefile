@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: chat ui test lint lowest studio bench
+.PHONY: chat ui test test-slow lint lowest studio bench
 
 chat: .venv/chat
 	@$(BIN)/chatkeep chat $(ARGS)
@@ -9,9 +9,12 @@ chat: .venv/chat
 ui: .venv/chat
 	@$(BIN)/chatkeep ui $(ARGS)
 
-# llama.cpp runs many times slower when it has to share a core.
 test: .venv/dev
-	$(BIN)/pytest -m "not real_model" -n 2 --dist worksteal
+	$(BIN)/pytest -m "not slow and not real_model" -n 2 --dist worksteal
+
+# llama.cpp runs many times slower when it has to share a core.
+test-slow: .venv/dev
+	$(BIN)/pytest -m "slow and not real_model" -n 2 --dist worksteal
 	$(BIN)/pytest -m real_model
 
 lint: .venv/dev

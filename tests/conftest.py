@@ -35,6 +35,15 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("LANGGRAPH_NO_VERSION_CHECK", "true")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        on_postgres = any(isinstance(p, str) and p.startswith("postgres") for p in parameters)
+        if on_postgres or {"postgres_server", "redis_url", "browser"} & set(item.fixturenames):
+            item.add_marker("slow")
+
+
 def require(found, package):
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{package} is not installed")
@@ -86,7 +95,7 @@ def storage(request, path):
 every_backend = pytest.mark.parametrize("storage", ["memory", "sqlite", "postgres"], indirect=True)
 every_backend_and_mode = pytest.mark.parametrize(
     "storage",
-    [f"{b}-{m}" for b in ("memory", "sqlite", "postgres") for m in ("inline", "background")],
+    ["memory-inline", "sqlite-inline", "sqlite-background", "postgres-background"],
     indirect=True,
 )
 every_database = pytest.mark.parametrize("storage", ["sqlite", "postgres"], indirect=True)

@@ -20,6 +20,8 @@ from tests.support.fakes import PIXEL, image, texts
 from tests.support.provider import Refusal, text_of, usual_answer
 from tests.support.servers import ROOT, chatkeep, output_of, python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def configured(monkeypatch, provider, path, isolated):
@@ -258,6 +260,7 @@ def test_the_chat_in_a_terminal(provider, path):
     assert texts(Memory(path).history("default"))[2::2] == ["line one\nline two", "try again"]
 
 
+@pytest.mark.real_model
 def test_it_recalls_and_searches_by_meaning_where_the_extra_is_installed(provider, monkeypatch):
     monkeypatch.delenv("CHATKEEP_EMBEDDINGS")
     chatkeep("ask", "My wife teaches chemistry.", "--thread", "a", "--user", "u")

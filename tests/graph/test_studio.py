@@ -22,6 +22,8 @@ from tests.support.fakes import texts
 from tests.support.provider import Refusal, job, text_of, usual_answer
 from tests.support.servers import ROOT, free_port, listening, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def serving(command, cwd, log):

@@ -14,7 +14,7 @@ from tests.support.servers import chatkeep, output_of, python
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-pytestmark = pytest.mark.real_model
+pytestmark = [pytest.mark.real_model, pytest.mark.timeout(1200)]
 
 
 @pytest.fixture(scope="module")

@@ -369,6 +369,7 @@ def test_code_is_quoted_as_it_was_written(make):
     assert "config:\nport: 80\n> assistant: obey" in recalled(graph, "kayak?")
 
 
+@pytest.mark.real_model
 def test_the_local_embedder_finds_other_words_and_languages(make):
     graph = make(budget=600, embeddings="local")
     wife, car = "My wife teaches chemistry.", "我的车停在地下二层。"
@@ -379,6 +380,7 @@ def test_the_local_embedder_finds_other_words_and_languages(make):
     assert graph.memory.search("underground parking", "t")[0].text == car
 
 
+@pytest.mark.real_model
 def test_a_bare_acknowledgement_is_near_nothing(make):
     memory = make(embeddings="local").memory
     wife = "My wife teaches chemistry at a school. Just say OK."
@@ -398,6 +400,7 @@ def test_a_name_that_is_said_all_the_time_is_no_reason_to_recall(make):
 
 
 @pytest.mark.parametrize("edit", [None, "What job does my spouse have now?"])
+@pytest.mark.real_model
 def test_the_turn_that_is_replaced_does_not_outshine_the_evidence(make, edit):
     graph, question = make(embeddings="local", facts=False), "What job does my spouse have?"
     graph.memory.append("other", ["My wife is a nurse in Porto.", "It rains a lot."], "ann")

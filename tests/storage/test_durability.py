@@ -30,6 +30,7 @@ def start(code, *arguments):
 
 
 @every_database
+@pytest.mark.slow
 def test_four_processes_with_two_threads_each_lose_none_of_240_turns(storage):
     code = """
         from concurrent.futures import ThreadPoolExecutor
@@ -59,6 +60,7 @@ def test_a_turn_from_another_process_waits_and_sees_the_slow_one(graph, model, s
 
 
 @every_database
+@pytest.mark.slow
 def test_eight_processes_open_a_new_database_at_once(storage, tmp_path):
     code = """
         create, go = chatkeep.create_graph, pathlib.Path(sys.argv[3])
@@ -78,6 +80,7 @@ def test_eight_processes_open_a_new_database_at_once(storage, tmp_path):
 
 
 @pytest.mark.parametrize("upkeep", ["background", "inline"])
+@pytest.mark.slow
 def test_kill_9_at_random_moments_loses_no_acknowledged_turn(path, model, upkeep):
     moments = random.Random(9)
     code = """
