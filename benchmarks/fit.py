@@ -13,12 +13,12 @@ import numpy as np
 
 import chatkeep
 from benchmarks import data
-from chatkeep.memory.recall import ranker, speakers
 from chatkeep.search import ranking
 from chatkeep.search.features import Features
 from chatkeep.search.lookup import Lookup
 from chatkeep.search.query import query_for
 from chatkeep.storage import threads
+from chatkeep.turn.recall import ranker, speakers
 
 CANDIDATES = 300  # As for a full allowance.
 SHARES = {"LoCoMo": 0.8, "BEAM": 0.2}  # Of the loss.

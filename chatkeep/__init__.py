@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from chatkeep.adapters.with_history import with_history
+    from chatkeep.adapters.history.with_history import with_history
     from chatkeep.errors import ChatkeepError, ModelError, StorageError, UsageError
     from chatkeep.graph.compiled import ChatGraph
     from chatkeep.graph.create import create_graph
     from chatkeep.memory.api import Memory
-    from chatkeep.memory.search_tool import search_memory
+    from chatkeep.memory.tools import search_memory
     from chatkeep.transfer.exporter import export_history
     from chatkeep.transfer.importer import import_history
 
@@ -38,8 +38,8 @@ _HOMES = {
     "create_graph": "graph.create",
     "export_history": "transfer.exporter",
     "import_history": "transfer.importer",
-    "search_memory": "memory.search_tool",
-    "with_history": "adapters.with_history",
+    "search_memory": "memory.tools",
+    "with_history": "adapters.history.with_history",
 }
 
 

@@ -16,7 +16,7 @@ from langgraph.checkpoint.base import (
 from chatkeep.checkpoints.saver import AsyncSaver, Saver
 from chatkeep.errors import StaleTurnError, UsageError
 from chatkeep.messages import checked_id, user_of
-from chatkeep.storage import origins, threads
+from chatkeep.storage import threads, tombstones
 
 PROGRESS_KEY = "chatkeep"  # The middleware's key in an agent's state.
 
@@ -151,7 +151,7 @@ def _name_in(config: RunnableConfig) -> str:
 
 
 def _filed_name(name: str) -> str:
-    return f"host:{origins.digest('thread', name)}"
+    return f"host:{tombstones.digest('thread', name)}"
 
 
 def _filed(config: RunnableConfig) -> RunnableConfig:

@@ -19,8 +19,8 @@ from chatkeep.cli.attachments import image_block, with_images
 from chatkeep.cli.streaming import showing_reply
 from chatkeep.cli.text import count, plain
 from chatkeep.errors import ChatkeepError, UsageError
+from chatkeep.forget.eraser import Forgotten
 from chatkeep.graph.compiled import ChatGraph
-from chatkeep.memory.erasing import Forgotten
 from chatkeep.messages import attachments, checked_id, last_input
 from chatkeep.storage import archive, threads
 

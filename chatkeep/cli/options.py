@@ -65,7 +65,7 @@ def is_new(location: str) -> bool:
 def existing_memory(db: str | None, create: bool = False) -> "Memory":
     """Looking must not create a file, least of all under a mistyped name."""
     from chatkeep.memory.api import Memory
-    from chatkeep.storage.opening import open_database
+    from chatkeep.storage.locations import open_database
 
     settings = environment(db=db)
     location = settings.db_or_default()

@@ -17,9 +17,9 @@ from chatkeep.errors import needs_extra
 
 CONFIG = {
     "dependencies": ["."],
-    "graphs": {"chatkeep": "chatkeep.graph.server:graph"},
-    "checkpointer": {"path": "chatkeep.graph.server.checkpointer"},
-    "http": {"app": "chatkeep.graph.server:app"},
+    "graphs": {"chatkeep": "chatkeep.studio.server:graph"},
+    "checkpointer": {"path": "chatkeep.studio.server.checkpointer"},
+    "http": {"app": "chatkeep.studio.server:app"},
     "disable_persistence": True,  # Its own files would keep copies of what was forgotten.
 }
 _CALL_NOBODY = {

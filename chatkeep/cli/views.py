@@ -17,9 +17,9 @@ from chatkeep.messages import readable, role_of, speaker
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
-    from chatkeep.memory.erasing import Forgotten
-    from chatkeep.memory.explanation import Explanation
-    from chatkeep.memory.transcript import ThreadInfo
+    from chatkeep.forget.eraser import Forgotten
+    from chatkeep.memory.explain import Explanation
+    from chatkeep.memory.history import ThreadInfo
     from chatkeep.storage.records import Fact
 
 console = Console(highlight=False, markup=False, emoji=False)

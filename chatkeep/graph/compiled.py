@@ -11,9 +11,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot, StateUpdate
 
+from chatkeep.calls import Call, configured, read_call, saver_in, without_savers
 from chatkeep.checkpoints.snapshots import Snapshots
 from chatkeep.concurrency import in_thread
-from chatkeep.graph.calls import Call, configured, read_call, saver_in, without_savers
 from chatkeep.graph.session import Session
 from chatkeep.graph.straight import runs_straight, starting_channels
 from chatkeep.graph.streaming import Reader, reply_events
@@ -22,7 +22,7 @@ from chatkeep.graph.wiring import wire, wire_for
 from chatkeep.memory.api import Memory
 from chatkeep.memory.owner import MemoryOwner
 from chatkeep.messages import as_messages
-from chatkeep.nodes.context import RUN_KEY, GraphSettings, Run
+from chatkeep.nodes.run import RUN_KEY, GraphSettings, Run
 from chatkeep.nodes.state import Conversation, State
 from chatkeep.storage import threads
 

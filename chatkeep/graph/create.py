@@ -20,11 +20,11 @@ from chatkeep.graph.compiled import ChatGraph
 from chatkeep.memory.api import LOCK_TIMEOUT, Memory
 from chatkeep.memory.settings import SUMMARY_WORDS, FactKeys, Settings, check_whole_number
 from chatkeep.models.model import Model
-from chatkeep.models.opening import open_memory_model, open_model
 from chatkeep.models.providers import prefix_of
+from chatkeep.models.specs import open_memory_model, open_model
 from chatkeep.models.tokens import CounterSpec
 from chatkeep.models.wrappers import Chat, bound_arguments, with_tools
-from chatkeep.nodes.context import GraphSettings, RequestFields
+from chatkeep.nodes.run import GraphSettings, RequestFields
 from chatkeep.request.prompt import Prompt, tool_schemas
 from chatkeep.request.window import MessageFilter
 from chatkeep.storage.database import Location

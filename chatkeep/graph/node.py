@@ -12,7 +12,7 @@ from langgraph.errors import GraphInterrupt
 
 from chatkeep.concurrency import in_own_thread
 from chatkeep.errors import UsageError
-from chatkeep.nodes.context import run_of
+from chatkeep.nodes.run import run_of
 from chatkeep.nodes.state import State, Update
 from chatkeep.storage import threads
 

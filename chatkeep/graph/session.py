@@ -9,22 +9,22 @@ from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, get_c
 from langgraph.graph import add_messages
 from langgraph.types import Command
 
+from chatkeep.calls import EMPTY_INPUT, Call, configured, context_in, new_messages
 from chatkeep.checkpoints import contents
 from chatkeep.checkpoints.draft import Draft
 from chatkeep.checkpoints.snapshots import locate
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import UsageError
-from chatkeep.graph.calls import EMPTY_INPUT, Call, configured, context_in, new_messages
-from chatkeep.memory import appending, windows
+from chatkeep.forget.selection import delete_thread
 from chatkeep.memory.api import Memory
-from chatkeep.memory.forgetting import delete_thread
-from chatkeep.memory.surrounding import is_inside_turn
-from chatkeep.memory.tool_loop import ToolLoop
-from chatkeep.memory.turn import refuse_empty_id
-from chatkeep.nodes.context import RUN_KEY, GraphSettings, Run
+from chatkeep.nodes.run import RUN_KEY, GraphSettings, Run
 from chatkeep.nodes.state import State
-from chatkeep.storage import origins, threads, tree
+from chatkeep.storage import threads, tombstones, tree
 from chatkeep.storage.records import Thread, Window
+from chatkeep.turn import appending, windows
+from chatkeep.turn.current_turn import is_inside_turn
+from chatkeep.turn.tool_loop import ToolLoop
+from chatkeep.turn.turn import refuse_empty_id
 
 
 class Session:
@@ -97,7 +97,7 @@ class Session:
     def _adopt_stock_checkpoint(self, thread: Thread, saved: CheckpointTuple | None) -> None:
         values = saved.checkpoint["channel_values"] if saved else {}
         stock = values.get("messages") and "positions" not in values
-        if saved and stock and not origins.of(self.memory.db, "thread", thread.name).forgotten:
+        if saved and stock and not tombstones.of(self.memory.db, "thread", thread.name).forgotten:
             thread.checkpoint = saved.checkpoint["id"]
             appending.append(self.memory.db, thread, convert_to_messages(values["messages"]))
 

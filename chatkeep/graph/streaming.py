@@ -19,9 +19,9 @@ from langgraph.constants import TAG_NOSTREAM
 
 from chatkeep.errors import UsageError
 from chatkeep.graph.node import Abandoned
-from chatkeep.memory.turn import GRACE_SECONDS
 from chatkeep.models.replies import finish_reasons
-from chatkeep.nodes.context import Run
+from chatkeep.nodes.run import Run
+from chatkeep.turn.turn import GRACE_SECONDS
 
 logger = logging.getLogger(__name__)
 

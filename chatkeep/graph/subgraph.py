@@ -10,12 +10,12 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from chatkeep.calls import context_in
 from chatkeep.concurrency import in_thread
-from chatkeep.graph.calls import context_in
 from chatkeep.graph.session import Session
-from chatkeep.memory import hosts
 from chatkeep.messages import as_messages
-from chatkeep.nodes.context import Run
+from chatkeep.nodes.run import Run
+from chatkeep.turn import hosts
 
 
 class SubgraphSession(Session):

@@ -13,11 +13,11 @@ from langgraph.types import Send
 
 from chatkeep.graph.node import Node, Router
 from chatkeep.nodes.commit import acommit, commit
-from chatkeep.nodes.context import GraphSettings, run_of
 from chatkeep.nodes.extract import aextract, extract
 from chatkeep.nodes.interpret import ainterpret, interpret
 from chatkeep.nodes.recall import arecall, recall
 from chatkeep.nodes.respond import arespond, respond
+from chatkeep.nodes.run import GraphSettings, run_of
 from chatkeep.nodes.state import Conversation, State
 from chatkeep.nodes.summarize import asummarize, summarize
 from chatkeep.nodes.tools import atools, ends_turn, is_past_limit, tools

@@ -18,29 +18,20 @@ from langchain_core.runnables import Runnable
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
+from chatkeep.checkpoints.backends import saver_for
 from chatkeep.checkpoints.host import HostSaver
-from chatkeep.checkpoints.opening import saver_for
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import ChatkeepError, ModelError, UsageError, needs_extra
-from chatkeep.memory import (
-    appending,
-    branching,
-    explanation,
-    fact_changes,
-    transcript,
-    upkeep,
-)
-from chatkeep.memory.erasing import Forgotten
-from chatkeep.memory.explanation import Explanation
-from chatkeep.memory.fact_checks import holds_one
-from chatkeep.memory.facts import listed as listed_facts
-from chatkeep.memory.forgetting import Forgetter, check_choice
-from chatkeep.memory.opening import Follower, open_archive
+from chatkeep.facts import changes as fact_changes
+from chatkeep.facts.checks import holds_one
+from chatkeep.facts.table import listed as listed_facts
+from chatkeep.forget.eraser import Forgotten
+from chatkeep.forget.selection import Forgetter, check_choice
+from chatkeep.memory import branches, explain, history
+from chatkeep.memory.explain import Explanation
+from chatkeep.memory.history import ThreadInfo
 from chatkeep.memory.settings import SUMMARY_WORDS, FactKeys, Settings, as_fact_keys, as_filter
-from chatkeep.memory.transcript import ThreadInfo
-from chatkeep.memory.turn import Turn, refuse_empty_id
-from chatkeep.memory.upkeep import Job, Upkeep
-from chatkeep.memory.windows import WindowCache
+from chatkeep.memory.startup import Follower, open_archive
 from chatkeep.messages import (
     MAX_TITLE_LENGTH,
     as_title,
@@ -51,8 +42,8 @@ from chatkeep.messages import (
 )
 from chatkeep.models.gauge import Gauge
 from chatkeep.models.model import Model
-from chatkeep.models.opening import open_memory_model
 from chatkeep.models.providers import DEFAULT_RECALL
+from chatkeep.models.specs import open_memory_model
 from chatkeep.models.tokens import CounterSpec, make_counter
 from chatkeep.models.wrappers import Chat
 from chatkeep.request.clock import as_zone
@@ -64,10 +55,15 @@ from chatkeep.storage import archive, threads, tree
 from chatkeep.storage.database import Database, Location
 from chatkeep.storage.locks import Lease
 from chatkeep.storage.records import THREAD_SPAN, Fact, Thread, blank_notes, stated_time
+from chatkeep.turn import appending
+from chatkeep.turn.turn import Turn, refuse_empty_id
+from chatkeep.turn.windows import WindowCache
+from chatkeep.upkeep import jobs
+from chatkeep.upkeep.jobs import Job, Upkeep
 
 if TYPE_CHECKING:
-    from chatkeep.adapters.chat_history import ChatHistory
-    from chatkeep.adapters.middleware import MemoryMiddleware
+    from chatkeep.adapters.agent.middleware import MemoryMiddleware
+    from chatkeep.adapters.history.chat_history import ChatHistory
     from chatkeep.search.vectors import Vectors
 
 logger = logging.getLogger(__name__)
@@ -170,14 +166,14 @@ class Memory:
         self, session_id: str, user_id: str | None = None, import_from: Any = None
     ) -> "ChatHistory":
         """A thread as a chat history, for a `get_session_history` factory to return."""
-        from chatkeep.adapters.chat_history import ChatHistory  # It builds on this module.
+        from chatkeep.adapters.history.chat_history import ChatHistory  # It builds on this module.
 
         return ChatHistory(self, session_id, user_id, import_from)
 
     def middleware(self) -> "MemoryMiddleware":
         """For `langchain.agents.create_agent(..., middleware=[memory.middleware()])`."""
         with needs_extra("langchain"):
-            from chatkeep.adapters.middleware import MemoryMiddleware
+            from chatkeep.adapters.agent.middleware import MemoryMiddleware
         return MemoryMiddleware(self)
 
     def settings_for(self, model: Model) -> Settings:
@@ -235,18 +231,18 @@ class Memory:
         """The thread's messages, oldest first: all, or the last `limit`, or those next to one."""
         thread = threads.named(self.db, checked_id(thread_id))
         ids = (None if uid is None else checked_id(uid, "A message id") for uid in (before, after))
-        return transcript.messages(self.db, thread, limit, *ids)
+        return history.messages(self.db, thread, limit, *ids)
 
     def threads(
         self, user_id: str | None = None, *, limit: int | None = None, before: str | None = None
     ) -> list[ThreadInfo]:
         """The threads, or those of one user, newest first. A page ends `before` the next."""
         last = None if before is None else checked_id(before, "before")
-        return transcript.thread_infos(self.db, checked_user(user_id), limit, last)
+        return history.thread_infos(self.db, checked_user(user_id), limit, last)
 
     def thread(self, thread_id: str) -> ThreadInfo | None:
         found = threads.named(self.db, checked_id(thread_id))
-        return transcript.info_of(self.db, found) if found.id else None
+        return history.info_of(self.db, found) if found.id else None
 
     def users(self) -> list[str]:
         return threads.users(self.db)
@@ -263,7 +259,7 @@ class Memory:
         """The message's alternatives, itself included, oldest first."""
         thread = threads.named(self.db, checked_id(thread_id))
         row = tree.located(self.db, thread, checked_id(message_id, "message_id"))
-        return branching.alternatives(self.db, thread, row)
+        return branches.alternatives(self.db, thread, row)
 
     def switch(self, thread_id: str, message_id: str) -> None:
         """Make the message live, with what last followed it."""
@@ -271,7 +267,7 @@ class Memory:
             row = tree.located(self.db, thread, checked_id(message_id, "message_id"))
             if row.live:
                 return
-            branching.make_live(self.db, thread, tree.newest_leaf(self.db, thread, row.seq))
+            branches.make_live(self.db, thread, tree.newest_leaf(self.db, thread, row.seq))
             jobs = self.turn(thread_id).read(thread).plan_upkeep()
         for job in jobs:
             (self.upkeep.submit if self.background else self.upkeep.run_inline)(job)
@@ -370,7 +366,7 @@ class Memory:
     def explain(self, thread_id: str, message_id: str | None = None) -> Explanation | None:
         """The request for that reply, or for the last. None if chatkeep did not build one."""
         uid = None if message_id is None else checked_id(message_id, "message_id")
-        return explanation.explain(self.db, threads.named(self.db, checked_id(thread_id)), uid)
+        return explain.explain(self.db, threads.named(self.db, checked_id(thread_id)), uid)
 
     def forget(
         self,
@@ -405,7 +401,7 @@ class Memory:
 
     def close(self) -> None:
         """Wait a little for pending upkeep, and release the database."""
-        self.upkeep.wait(monotonic() + upkeep.WAIT_SECONDS)
+        self.upkeep.wait(monotonic() + jobs.WAIT_SECONDS)
         if not (self.in_memory or self._closed):
             self._closed = True
             self.upkeep.close()
@@ -440,7 +436,7 @@ class Memory:
 
     def _settled(self, thread_id: str | None, user_id: str | None) -> Thread:
         """The scope, once the facts that this process is still extracting for it are in."""
-        upkeep.wait_for(self.db, self._scope(thread_id, user_id).scope, "extract")
+        jobs.wait_for(self.db, self._scope(thread_id, user_id).scope, "extract")
         return self._scope(thread_id, user_id)
 
     def _scope(self, thread_id: str | None, user_id: str | None) -> Thread:

@@ -6,9 +6,9 @@ from langchain_core.messages import RemoveMessage
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.concurrency import in_thread
-from chatkeep.memory.resent import is_reminder
-from chatkeep.nodes.context import run_of
+from chatkeep.nodes.run import run_of
 from chatkeep.nodes.state import State, Update
+from chatkeep.turn.inputs import is_reminder
 
 
 def commit(state: State, config: RunnableConfig) -> Update:

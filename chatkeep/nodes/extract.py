@@ -2,7 +2,7 @@
 
 from langchain_core.runnables import RunnableConfig
 
-from chatkeep.nodes.context import run_of
+from chatkeep.nodes.run import run_of
 from chatkeep.nodes.state import State, Update
 
 

@@ -15,7 +15,7 @@ from chatkeep.concurrency import in_own_thread
 from chatkeep.errors import UsageError
 from chatkeep.messages import last_input, readable
 from chatkeep.models.structured import json_object
-from chatkeep.nodes.context import Run, run_of
+from chatkeep.nodes.run import Run, run_of
 from chatkeep.nodes.state import State, Update
 
 logger = logging.getLogger(__name__)

@@ -6,12 +6,12 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.concurrency import in_thread
-from chatkeep.memory.fallbacks import Fallbacks, acall_with_fallbacks, call_with_fallbacks
 from chatkeep.messages import identified
 from chatkeep.models.gauge import reported_tokens
-from chatkeep.nodes.context import Run, run_of
+from chatkeep.nodes.run import Run, run_of
 from chatkeep.nodes.state import State, Update
 from chatkeep.request.repair import tool_calls
+from chatkeep.turn.retries import Fallbacks, acall_with_fallbacks, call_with_fallbacks
 
 
 def respond(state: State, config: RunnableConfig) -> Update:

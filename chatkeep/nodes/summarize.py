@@ -3,7 +3,7 @@
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.concurrency import in_own_thread
-from chatkeep.nodes.context import run_of
+from chatkeep.nodes.run import run_of
 from chatkeep.nodes.state import State, Update
 from chatkeep.storage import threads
 

@@ -18,11 +18,11 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from chatkeep.errors import ToolLimitError
-from chatkeep.memory.surrounding import running_tools_of
 from chatkeep.messages import identified, storable
-from chatkeep.nodes.context import Run, run_of
+from chatkeep.nodes.run import Run, run_of
 from chatkeep.nodes.state import State, Update
 from chatkeep.request.repair import split_turns, tool_calls
+from chatkeep.turn.current_turn import running_tools_of
 
 _LAST_STEP = "Not run: the limit on tool calls is reached. Answer with what you have."
 

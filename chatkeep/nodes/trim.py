@@ -5,7 +5,7 @@ import logging
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.concurrency import in_thread
-from chatkeep.nodes.context import run_of
+from chatkeep.nodes.run import run_of
 from chatkeep.nodes.state import State, Update
 
 logger = logging.getLogger(__name__)

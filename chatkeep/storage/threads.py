@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from chatkeep.errors import StaleTurnError, UsageError
-from chatkeep.storage import origins
+from chatkeep.storage import tombstones
 from chatkeep.storage.database import Database
 from chatkeep.storage.ids import id_after
 from chatkeep.storage.records import Thread, blank_notes
@@ -103,7 +103,7 @@ def for_user(db: Database, name: str, user_id: str | None) -> Thread:
     """The thread as this user may use it. One that has no user yet is theirs once written."""
     thread = named(db, name)
     if not thread.id:
-        erasures, thread.user_id = origins.before_first_turn(db, name, user_id)
+        erasures, thread.user_id = tombstones.before_first_turn(db, name, user_id)
     if user_id is not None and thread.user_id not in (None, user_id):
         raise UsageError(f"Thread {name!r} belongs to another user_id. Use a new thread_id.")
     if thread.id:
@@ -120,13 +120,13 @@ def reserve(db: Database, thread: Thread) -> None:
     """Keep a thread that is not stored for its user, unless either was forgotten meanwhile."""
     with db.transaction():
         if not named(db, thread.name).id and _not_erased(db, thread):
-            origins.reserve(db, thread.name, new_scope(db, thread.user_id))
+            tombstones.reserve(db, thread.name, new_scope(db, thread.user_id))
 
 
 def _not_erased(db: Database, thread: Thread) -> bool:
     return thread.erasures_before in (
         None,
-        origins.before_first_turn(db, thread.name, thread.user_id)[0],
+        tombstones.before_first_turn(db, thread.name, thread.user_id)[0],
     )
 
 

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Literal
 
 from chatkeep.errors import StorageError, UsageError
-from chatkeep.memory import facts, upkeep
+from chatkeep.facts import table as fact_table
 from chatkeep.memory.api import Memory
 from chatkeep.messages import checked_id
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database, Location
 from chatkeep.storage.records import Thread
 from chatkeep.transfer import portable
+from chatkeep.upkeep import jobs
 
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,60}")
 
@@ -35,7 +36,7 @@ def export_history(
         raise UsageError(f"format must be 'json' or 'markdown', not {format!r}.")
     render, suffix = (_json, ".json") if format == "json" else (_markdown, ".md")
     with nullcontext(db) if isinstance(db, Memory) else Memory(db) as memory:
-        upkeep.wait_for(memory.db)
+        jobs.wait_for(memory.db)
         names = [info.thread_id for info in memory.threads(user_id)]
         if thread_id is not None:
             if checked_id(thread_id) not in names:
@@ -96,7 +97,7 @@ def _markdown(db: Database, thread: Thread) -> Iterator[str]:
     if thread.notes["summary"]:
         yield f"\n## Summary\n\n{thread.notes['summary']}\n"
     if known := [
-        f for f in facts.listed(db, archive.live(thread)) if f.thread_id in (thread.name, None)
+        f for f in fact_table.listed(db, archive.live(thread)) if f.thread_id in (thread.name, None)
     ]:
         yield "\n## Facts\n\n" + "".join(f"- {fact.key}: {fact.value}\n" for fact in known)
     yield "\n## Messages\n"

@@ -11,11 +11,10 @@ from langchain_core.messages import BaseMessage
 from pydantic import ValidationError
 
 from chatkeep.errors import ThreadBusyError, UsageError
-from chatkeep.memory import appending
 from chatkeep.memory.api import Memory
 from chatkeep.messages import as_title, checked_id, checked_user, strings, well_formed
 from chatkeep.search import index
-from chatkeep.storage import archive, origins, threads
+from chatkeep.storage import archive, threads, tombstones
 from chatkeep.storage.database import Location
 from chatkeep.storage.records import Thread
 from chatkeep.transfer import portable, sources
@@ -23,6 +22,7 @@ from chatkeep.transfer.decoding import decode
 from chatkeep.transfer.sources.options import SourceOptions
 from chatkeep.transfer.spool import Spool, Spooled
 from chatkeep.transfer.times import DateOrder, read_time
+from chatkeep.turn import appending
 
 _BATCH_MESSAGES = 5000
 _BATCH_CHARACTERS = 8_000_000
@@ -110,7 +110,7 @@ def import_history(
             if taken and not dry_run:
                 on_thread(name)
         if not dry_run:
-            origins.adopt(memory.db, spool.forgotten)
+            tombstones.adopt(memory.db, spool.forgotten)
     return report
 
 
@@ -130,7 +130,7 @@ class _Writer:
         if not (extras and extras.user_only):
             return False
         user_id = checked_id(history.extras.get("user_id"), "user_id")
-        if not (self.dry_run or origins.of(db, "user", user_id).forgotten):
+        if not (self.dry_run or tombstones.of(db, "user", user_id).forgotten):
             portable.restore_user(db, user_id, extras)
         return True
 
@@ -178,8 +178,8 @@ class _Writer:
         return True
 
     def _was_forgotten(self, history: Spooled, thread: Thread) -> bool:
-        here = all(origins.of(self.memory.db, "thread", thread.name))
-        there = self.spool.forgotten.get(origins.digest("thread", history.name))
+        here = all(tombstones.of(self.memory.db, "thread", thread.name))
+        there = self.spool.forgotten.get(tombstones.digest("thread", history.name))
         if "chatkeep" in history.extras:  # Then the source has already left out what it forgot.
             return here and not (there and thread.id)
         return here or bool(there)
@@ -211,7 +211,7 @@ class _Writer:
         db = self.memory.db
         with db.transaction():
             appending.append(db, thread, batch)
-            origins.mark(db, "thread", thread.name, "imported")
+            tombstones.mark(db, "thread", thread.name, "imported")
             if extras:
                 portable.restore(db, thread, extras)
                 threads.save(db, thread)

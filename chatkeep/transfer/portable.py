@@ -6,7 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, FiniteFloat
 
-from chatkeep.memory import fact_changes, facts, old_facts
+from chatkeep.facts import changes as fact_changes
+from chatkeep.facts import format_1
+from chatkeep.facts import table as fact_table
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Notes, Stored, Thread
@@ -133,25 +135,26 @@ def _restore_facts(db: Database, scope: int, extras: Extras, address: Callable[[
     for fact in extras.facts:
         if (fact.key, fact.value, address(fact.message)) not in have:
             columns = fact.model_dump(include=set(_COLUMNS))
-            columns["ended_by"] = facts.BY_HAND if fact.ended_at else 0
+            columns["ended_by"] = fact_table.BY_HAND if fact.ended_at else 0
             added.append(
                 fact_changes.insert(db, scope, fact.key, address=address(fact.message), **columns)
             )
     if extras.format == 1:
-        topics = [facts.topic_of(fact.key) for fact in extras.facts]
-        rows = facts.select(
+        topics = [fact_table.topic_of(fact.key) for fact in extras.facts]
+        rows = fact_table.select(
             db, scope, "f.address > 0 AND (f.topic IN LIST(?) OR f.id IN LIST(?))", topics, added
         )
-        old_facts.upgrade(db, scope, rows)
+        format_1.upgrade(db, scope, rows)
     _link_endings(db, scope)
 
 
 def _link_endings(db: Database, scope: int) -> None:
     """The value that replaced a fact may be in another thread, and come before it or after."""
     successors = {
-        (row.topic, row.fact.created_at): row for row in facts.select(db, scope, "f.address > 0")
+        (row.topic, row.fact.created_at): row
+        for row in fact_table.select(db, scope, "f.address > 0")
     }
-    for row in facts.select(db, scope, "f.ended_by = ? AND f.muted = 0", facts.BY_HAND):
+    for row in fact_table.select(db, scope, "f.ended_by = ? AND f.muted = 0", fact_table.BY_HAND):
         if successor := successors.get((row.topic, str(row.fact.ended_at))):
             sql = "UPDATE chatkeep_facts SET ended_by = ?, correction = ? WHERE id = ?"
             db.rows(sql, successor.address, successor.fact.quote, row.id)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from chatkeep.errors import StorageError
-from chatkeep.storage.origins import Origin
+from chatkeep.storage.tombstones import Origin
 
 
 class SourceError(Exception):

@@ -15,7 +15,7 @@ from langgraph.types import Command, interrupt
 
 from chatkeep import errors
 from tests.conftest import every_backend
-from tests.memory.test_forget import everything_stored
+from tests.forget.test_forget import everything_stored
 from tests.support import vendors
 from tests.support.fakes import PIXEL, Fake, texts
 from tests.support.vendors import KEY, SIGNATURE, VENDORS, StandIn, claude, text_block

@@ -143,7 +143,7 @@ def test_failing_summaries_lose_nothing_and_catch_up(make, model, failure):
 
 def test_a_slow_failure_is_not_repeated_every_turn(make, model, monkeypatch):
     clock = [0]
-    monkeypatch.setattr("chatkeep.memory.worker.monotonic", lambda: clock[0])
+    monkeypatch.setattr("chatkeep.upkeep.worker.monotonic", lambda: clock[0])
 
     def time_out(request):
         clock[0] += 30

@@ -10,9 +10,9 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableLambda
 
 from chatkeep import search_memory, with_history
-from chatkeep.memory import recall
 from chatkeep.models.tokens import TokenCounter
 from chatkeep.search.need import Need, could_earn, need_of
+from chatkeep.turn import recall
 from tests.conftest import every_backend
 from tests.graph.test_tools import calling
 from tests.support.fakes import flat, texts

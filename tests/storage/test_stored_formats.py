@@ -12,8 +12,8 @@ from langgraph.types import Command
 
 import chatkeep
 from chatkeep.search import index
-from chatkeep.storage import origins
-from chatkeep.storage.opening import open_database
+from chatkeep.storage import tombstones
+from chatkeep.storage.locations import open_database
 from tests.graph.test_tools import pay
 from tests.search.test_recall import Topics
 from tests.support.fakes import flat, image, on, texts
@@ -68,7 +68,7 @@ def test_it_opens_whole(graph, quote):
     (city,) = memory.facts(user_id="ann")
     assert (city.value, city.quote, city.earlier[0].value) == ("Lima", quote, "Oslo")
     assert memory.explain("long").budget == 600
-    assert origins.of(memory.db, "thread", "erased").forgotten
+    assert tombstones.of(memory.db, "thread", "erased").forgotten
 
 
 @pytest.mark.parametrize("question", ["猫叫什么？", "How old are the beagles?", "Any pet?"])

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from chatkeep.checkpoints.opening import saver_for
-from chatkeep.memory.old_facts import upgrade_all
-from chatkeep.storage import archive, origins, schema, threads
+from chatkeep.checkpoints.backends import saver_for
+from chatkeep.facts.format_1 import upgrade_all
+from chatkeep.storage import archive, threads, tombstones
 from chatkeep.storage.database import Database
+from chatkeep.storage.migrations import runner
 from chatkeep.storage.sqlite import SqliteDatabase
 from chatkeep.transfer import portable
 from chatkeep.transfer.spool import Spool
@@ -26,8 +27,8 @@ def read(source: sa.Connection, spool: Spool) -> None:
         closing(SqliteDatabase(Path(folder, "copy.db"))) as copy,
     ):
         create_saver_tables = saver_for(copy).create_tables
-        migrate = partial(schema.migrate, copy, create_saver_tables, upgrade_all, _no_index)
-        migrate(schema.check_version(version, "The source"))
+        migrate = partial(runner.migrate, copy, create_saver_tables, upgrade_all, _no_index)
+        migrate(runner.check_version(version, "The source"))
         with copy.transaction():
             for table in (f"chatkeep_{name}" for name in _TABLES):
                 query = sa.text(f"SELECT * FROM {table}").execution_options(yield_per=1000)
@@ -49,4 +50,4 @@ def _read_threads(db: Database, spool: Spool) -> None:
     spool.next_store()
     for header in portable.user_headers(db):
         spool.history(header["user_id"], header)
-    spool.forgotten = origins.forgotten(db)
+    spool.forgotten = tombstones.forgotten(db)

@@ -1,0 +1,1 @@
+"""The middleware for `create_agent` and deep agents."""

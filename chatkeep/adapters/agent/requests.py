@@ -1,0 +1,62 @@
+"""Between `create_agent`'s model requests and chatkeep's."""
+
+import json
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, cast
+
+from langchain.agents.middleware import ModelRequest
+from langchain_core.messages import AnyMessage, BaseMessage, SystemMessage
+from pydantic import PydanticUserError, TypeAdapter
+
+from chatkeep.memory.api import Memory
+from chatkeep.memory.settings import Settings
+from chatkeep.models.specs import open_model
+from chatkeep.models.wrappers import Chat
+from chatkeep.request.prompt import Frame, tool_schemas
+from chatkeep.turn.turn import Turn
+
+_MOST_MODELS = 16
+
+
+class AgentModels:
+    """The settings for each model that the agent has used. Middleware can swap it on any call."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._known: list[tuple[Chat, Settings]] = []
+
+    def start(self, turn: Turn) -> None:
+        """Read the window for the latest model, but leave upkeep to the one that really replies."""
+        for _, settings in self._known[:1]:
+            own = turn.settings
+            turn.settings = replace(settings, timezone=own.timezone, memory_model=own.memory_model)
+
+    def settings(self, chat: Chat, turn: Turn) -> Settings:
+        found = next((settings for known, settings in self._known if known is chat), None)
+        if found is None:
+            found = self._memory.settings_for(open_model(chat, self._memory.settings.gauge))
+            self._known = [(chat, found), *self._known[: _MOST_MODELS - 1]]
+        return replace(found, timezone=turn.settings.timezone)
+
+
+def frame_of(request: ModelRequest[Any]) -> Frame:
+    tools, schema = tool_schemas(request.tools), getattr(request.response_format, "schema", None)
+    if schema is not None:
+        tools += json.dumps(schema) if isinstance(schema, dict) else _json_schema(schema)
+    before: list[BaseMessage] = [request.system_message] if request.system_message else []
+    return Frame(before, tools=tools, system_is_foreign=True)
+
+
+@lru_cache(maxsize=64)
+def _json_schema(kind: Any) -> str:
+    try:
+        return json.dumps(TypeAdapter(kind).json_schema())
+    except PydanticUserError:  # LangChain takes some types that pydantic does not.
+        return str(getattr(kind, "__annotations__", kind))
+
+
+def with_request(request: ModelRequest[Any], messages: list[BaseMessage]) -> ModelRequest[Any]:
+    system = messages[0] if isinstance(messages[0], SystemMessage) else None
+    rest = cast(list[AnyMessage], messages[1:] if system else list(messages))
+    return request.override(system_message=system, messages=rest)

@@ -1,0 +1,1 @@
+"""The drop-in for `RunnableWithMessageHistory`, and threads as chat histories."""

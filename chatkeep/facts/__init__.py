@@ -1,0 +1,1 @@
+"""Learning, reading and correcting what is known about a user."""

@@ -1,0 +1,1 @@
+"""Erasing, with everything that was derived from what is erased."""

@@ -1,0 +1,63 @@
+"""A reply's request, part by part. What has since been forgotten is left out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from chatkeep.facts import table as fact_table
+from chatkeep.storage import archive, reports, threads, tree
+from chatkeep.storage.database import Database
+from chatkeep.storage.records import THREAD_SPAN, Fact, Thread
+
+
+@dataclass(frozen=True)
+class Quotation:
+    text: str
+    speaker: str
+    created_at: str
+    thread_id: str
+    message_id: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    budget: int
+    tokens: int  # By chatkeep's counter; the sum of `parts`.
+    parts: dict[str, int]  # In the order of the request.
+    recent_messages: int
+    facts_sent: int
+    recalled: list[Quotation]
+    left_out: dict[str, int]
+    reported_tokens: int | None = None  # By the provider.
+    cached_tokens: int | None = None
+    summary: str = ""
+    facts: list[Fact] = field(default_factory=list)
+
+
+def explain(db: Database, thread: Thread, message_id: str | None) -> Explanation | None:
+    if message_id is None:
+        report = reports.latest(db, thread)
+    else:
+        row = tree.located(db, thread, message_id)
+        last = tree.end_of_turn(db, thread, row)
+        report = reports.at(db, row.address) or reports.at(db, last.address)
+    if report is None:
+        return None
+    return from_report(db, thread, report, reports.summary(db, thread, report.get("summary", 0)))
+
+
+def from_report(
+    db: Database, thread: Thread, report: Mapping[str, Any], summary: str
+) -> Explanation:
+    rows = archive.load(db, [address for address, _, _ in report["recalled"]])
+    names = threads.names(db, [address // THREAD_SPAN for address in rows])
+    recalled = [
+        Quotation(row.text[start:end], row.speaker, row.created_at, name, row.uid)
+        for address, start, end in report["recalled"]
+        if (row := rows.get(address)) and (name := names.get(address // THREAD_SPAN)) is not None
+    ]
+    sent = fact_table.select(
+        db, thread.scope, "f.id IN LIST(?) ORDER BY f.id", report.get("facts", [])
+    )
+    found = {"recalled": recalled, "facts": [row.fact for row in sent], "summary": summary}
+    return Explanation(tokens=sum(report["parts"].values()), **{**report, **found})

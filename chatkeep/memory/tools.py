@@ -1,0 +1,17 @@
+"""An optional tool, with which the model searches its own memory."""
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import tool
+
+from chatkeep.request import quoting
+from chatkeep.turn.current_turn import turn_of
+from chatkeep.turn.recall import excerpts
+
+
+@tool
+def search_memory(query: str, config: RunnableConfig) -> str:
+    """Search earlier conversations with this user. Give a few keywords or a date."""
+    turn = turn_of(config)  # The scope comes from the run, so the model cannot choose another.
+    if not (found := excerpts(turn, query, 12)):
+        return "Nothing was found."
+    return quoting.quotation(quoting.in_order(found), turn.clock.today)

@@ -1,0 +1,1 @@
+"""The stored formats, and the steps from each to the next."""

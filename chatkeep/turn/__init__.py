@@ -1,0 +1,1 @@
+"""The one turn that every front end runs."""
