@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -78,6 +78,16 @@ class TooLongError(ModelError):
     def __init__(self, message: str, window: int | None = None) -> None:
         super().__init__(message)
         self.window = window
+
+
+def check_whole_number(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int) or value < least:
+        raise UsageError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+
+
+def refuse_unknown(keywords: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [name for name in keywords if name not in known]:
+        raise UsageError(f"There is no keyword {unknown[0]}= here. See docs/api.md for the names.")
 
 
 @contextmanager

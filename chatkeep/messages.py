@@ -176,6 +176,15 @@ def last_input(messages: Sequence[BaseMessage]) -> BaseMessage:
     return next((m for m in reversed(messages) if m.type == "human"), None) or HumanMessage("")
 
 
+def last_turn(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """From the last user message on, with the system messages just before it."""
+    backwards = range(len(messages) - 1, -1, -1)
+    start = next((index for index in backwards if role_of(messages[index]) == "user"), 0)
+    while start and messages[start - 1].type == "system":
+        start -= 1
+    return list(messages[start:])
+
+
 def speaker(fields: Mapping[str, Any]) -> str:
     """Who said it, from a message's fields."""
     return str(

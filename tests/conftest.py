@@ -9,6 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 import chatkeep
 from tests.support import servers
 from tests.support.fakes import Fake
+from tests.support.fronts import Front
 from tests.support.provider import Provider
 
 OURS_AND_VENDORS = """
@@ -130,3 +131,16 @@ def graph(make):
 def provider(request):
     with Provider(getattr(request, "param", "openai")) as server:
         yield server
+
+
+@pytest.fixture
+def open_front(model, storage):
+    opened = []
+
+    def open_front(kind, chat=model, **settings):
+        opened.append(Front(kind, chat, storage, **settings))
+        return opened[-1]
+
+    yield open_front
+    for front in opened:
+        front.memory.close()

@@ -1,34 +1,24 @@
-"""The guarantees through every front end, on each kind of storage."""
+"""The guarantees through every front end and kind of checkpointer, on each kind of storage."""
 
 import asyncio
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
+from langchain_core.exceptions import ContextOverflowError
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langgraph.checkpoint.memory import InMemorySaver
 
 from chatkeep import UsageError
-from chatkeep.errors import StaleTurnError
-from tests.conftest import every_backend, on_sqlite
+from chatkeep.errors import IncompleteReplyError, RefusedError, RequestRefusedError, StaleTurnError
+from tests.conftest import every_backend, every_database, on_sqlite
+from tests.graph.test_tools import calling, pay
 from tests.support.fakes import assert_valid, flat, on, texts
-from tests.support.fronts import KINDS, Front
+from tests.support.fronts import KINDS, RUN_TOOLS, every_front
 from tests.support.servers import bytes_of
-
-
-@pytest.fixture
-def open_front(model, storage):
-    opened = []
-
-    def open_front(kind, budget=2000, **settings):
-        opened.append(Front(kind, model, storage, budget=budget, **settings))
-        return opened[-1]
-
-    yield open_front
-    for front in opened:
-        front.memory.close()
-
-
-every_front = pytest.mark.parametrize("kind", KINDS)
 
 
 def said(front, thread_id="t"):
@@ -36,8 +26,10 @@ def said(front, thread_id="t"):
 
 
 def chatter(front, turns, **ids):
+    """Enough to fill a budget of 400, or what a deep agent is given for that."""
+    filler = "about nothing in particular. " * (8 if front.kind == "deep" else 1)
     for n in range(turns):
-        front.say(f"Filler line n{n}n about nothing in particular.", **ids)
+        front.say(f"Filler line n{n}n {filler}".strip(), **ids)
         front.memory.catch_up()
 
 
@@ -53,9 +45,9 @@ async def test_a_turn_that_returned_is_stored_and_a_failed_one_is_not(open_front
         await front.asay("my pet is Zanzibar")
     model.reply, model.delay = "Noted.", 3
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(front.asay("cancelled"), 0.5)
+        await asyncio.wait_for(front.asay("cancelled"), 0.3)
     model.delay = 0
-    assert await front.asay("second") == "Noted."
+    assert (await front.asay("second")).text == "Noted."
     assert [m.text for m in model.last if m.type != "system"] == ["first", "Noted.", "second"]
     assert texts(front.memory.history("t")) == ["first", "Noted.", "second", "Noted."]
     assert front.memory.facts("t") == []
@@ -76,10 +68,10 @@ def test_concurrent_turns_are_each_stored_once(open_front, kind, model):
     assert len(front.memory.history("t")) == 64
 
 
-@pytest.mark.parametrize("kind", ["subgraph", "middleware+host"])
+@pytest.mark.parametrize("kind", ["subgraph+own", "middleware+own"])
 def test_a_run_that_another_overtakes_still_gets_its_answer(open_front, kind, model):
     front, config = open_front(kind), on("t")
-    first = "chat" if kind == "subgraph" else "MemoryMiddleware.before_agent"
+    first = "chat" if kind == "subgraph+own" else "ChatkeepMiddleware.before_agent"
     front.runnable.invoke({"messages": ["Slow"]}, config, interrupt_before=[first])
     waiting = front.runnable.get_state(config).config
     front.say("Quick")
@@ -98,7 +90,7 @@ def test_a_long_thread_stays_within_budget_and_is_summarised_and_recalled(open_f
     counter = front.memory.settings.gauge.counter
     for request in model.requests():
         assert_valid(request)
-        assert counter.messages(request) <= 400
+        assert counter.messages(request) <= front.budget
     assert "Notes on the earlier conversation" in flat(model.last)
     assert "called Zanzibar" in flat(model.last)
     assert front.memory.explain("t").recalled[0].text == said(front)[0]
@@ -183,11 +175,11 @@ def test_no_turn_waits_for_upkeep(open_front, kind, model):
     assert [fact.value for fact in front.memory.facts("t")] == ["Oslo", "Zanzibar"]
 
 
-@every_backend
+@every_database
 def test_one_thread_passes_from_each_front_end_to_every_other(open_front, model):
     fronts, expected = [open_front(kind, budget=8000) for kind in KINDS], []
-    for first in fronts:
-        for front in (front for second in fronts for front in (first, second)):
+    for index, first in enumerate(fronts):
+        for front in (front for second in fronts[index:] for front in (first, second)):
             expected += [f"m{len(expected)}", "Noted."]
             front.say(expected[-2])
             assert [m.text for m in model.last if m.type != "system"] == expected[:-1]
@@ -205,7 +197,7 @@ def test_any_turn_can_be_edited_or_answered_again(open_front, kind, model):
     memory, original = front.memory, front.memory.history("t")
 
     model.reply = "Again."
-    assert front.say(None, replacing=original[3].id) == "Again."
+    assert front.say(None, replacing=original[3].id).text == "Again."
     assert texts(memory.history("t")) == ["first", "Noted.", "my pet is Zanzibar", "Again."]
     assert model.last[-1].text.endswith("my pet is Zanzibar")
     assert not re.search(r"n\d+n", flat(model.last))
@@ -223,3 +215,136 @@ def test_any_turn_can_be_edited_or_answered_again(open_front, kind, model):
     front.say("What is my pet?")
     assert "Zanzibar" in flat(model.last) and "Pemba" not in flat(model.last)
     assert "Notes on the earlier conversation" in flat(model.last)
+
+
+@pytest.mark.parametrize("method", ["stream", "astream"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "turn"])
+async def test_a_reply_that_was_read_to_its_end_is_stored(open_front, kind, model, method):
+    front, read = open_front(kind), ""
+    model.reply, model.delay = "One two three.", 0.01
+    stream = front.stream("hi", method)
+    while True:
+        token = front.token_in(next(stream) if method == "stream" else await anext(stream))
+        read += token.text if token.type != "human" else ""
+        if getattr(token, "chunk_position", None) == "last":
+            break
+    stream.close() if method == "stream" else await stream.aclose()
+    assert texts(front.memory.history("t")) == ["hi", read] == ["hi", "One two three."]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "turn"])
+async def test_a_reply_that_was_left_part_way_leaves_no_trace(open_front, kind, model):
+    front = open_front(kind)
+    model.reply, model.delay = "word " * 20, 0.01
+    stream = front.stream("lost", "astream")
+    while "word" not in front.token_in(await anext(stream)).text:
+        pass
+    await stream.aclose()
+    model.reply = "Noted."
+    await front.asay("kept")
+    assert said(front) == ["kept"] and "lost" not in flat(model.last)
+
+
+@every_front
+@pytest.mark.parametrize(
+    ("reason", "error"), [("content_filter", RefusedError), ("error", IncompleteReplyError)]
+)
+def test_a_reply_that_ends_badly_leaves_no_trace(open_front, kind, model, reason, error):
+    front = open_front(kind)
+    model.reply = AIMessage("I would rather", response_metadata={"finish_reason": reason})
+    with pytest.raises(error):
+        front.say("taboo")
+    model.reply = "Noted."
+    front.say("kept")
+    assert [m.text for m in model.last if m.type != "system"] == ["kept"]
+    assert len(front.memory.history("t")) == 2
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "turn"])
+@pytest.mark.parametrize("refusal", [ContextOverflowError("long"), RequestRefusedError("No.")])
+def test_no_history_blocks_its_thread(open_front, kind, model, refusal):
+    front = open_front(kind)
+    front.memory.append("t", [("user", "taboo " * 100), ("ai", "word " * 100)])
+    model.reply = lambda request: refusal if "taboo" in flat(request) else "Fits."
+    assert front.say("Go on.").text == "Fits."
+
+
+@every_front
+def test_an_opening_system_message_stays_in_force_and_the_newest_comes_last(
+    open_front, kind, model
+):
+    front, rule = open_front(kind, budget=400), "You are Pelican. Never quote prices."
+    front.say([SystemMessage(rule), HumanMessage("Hello.")])
+    for language in ("French", "German", "French"):
+        front.say([SystemMessage(f"Answer in {language}."), HumanMessage("Go on.")])
+        assert model.last[0].text.endswith(f"Answer in {language}.")
+    chatter(front, 25)
+    assert "Notes on the earlier conversation" in flat(model.last)
+    assert all(flat(request).count(rule) == 1 for request in model.requests())
+    assert model.last[0].text.endswith("Answer in French.")
+    assert [m.type for m in front.memory.history("t")].count("system") == 4
+
+
+@every_front
+def test_a_time_zone_dates_the_request(open_front, kind, model):
+    zone = "Pacific/Kiritimati"
+    open_front(kind, timezone=zone).say("What day is it?")
+    assert f"Today is {datetime.now(ZoneInfo(zone)):%A %Y-%m-%d}." in flat(model.last)
+
+
+@every_front
+def test_an_unknown_setting_is_an_error(open_front, kind):
+    with pytest.raises(UsageError, match="no keyword bugdet="):
+        open_front(kind, bugdet=500)
+
+
+@pytest.mark.parametrize("user_id", [None, "u"])
+@pytest.mark.parametrize("kind", RUN_TOOLS)
+def test_a_tool_may_set_a_fact_in_a_threads_first_turn(open_front, kind, model, user_id):
+    def remember():
+        """Remember the diet."""
+        front.memory.set_fact("diet", "vegan", thread_id="t")
+
+    model.reply = calling("remember")
+    front = open_front(kind, tools=[remember])
+    front.memory.append("earlier", ["Hello."], "u")
+    front.memory.forget("earlier", containing="Hello")
+    front.say("Remember this.", user_id=user_id)
+    assert (said(front), front.memory.thread("t").user_id) == (["Remember this."], user_id)
+    assert [fact.value for fact in front.memory.facts("t")] == ["vegan"]
+
+
+@on_sqlite
+@pytest.mark.parametrize("kind", ["graph", *(kind for kind in RUN_TOOLS if "+" in kind)])
+def test_an_abandoned_pause_leaves_no_trace(open_front, kind, model):
+    saver = InMemorySaver()
+    model.reply = calling("pay")
+    open_front(kind, tools=[pay], own_saver=saver).say("Refund order 7.")
+    model.reply = "Noted."
+    front = open_front(kind, tools=[pay], own_saver=saver)  # As after a restart.
+    front.say("What time is it?")
+    assert texts(front.memory.history("t")) == ["What time is it?", "Noted."]
+    assert "Refund" not in flat(model.last)
+
+
+@every_front
+@pytest.mark.parametrize("between", [0, 2])
+def test_a_message_that_is_delivered_again_is_refused(open_front, kind, model, between):
+    front, booking = open_front(kind), HumanMessage("Book a table.", id="w1")
+    front.say(booking)
+    for n in range(between):
+        front.say(HumanMessage(f"For {n}.", id=f"n{n}"))
+    before = front.memory.history("t")
+    with pytest.raises(UsageError, match="already stored"):
+        front.say(booking)
+    assert (front.memory.history("t"), len(model.requests())) == (before, between + 1)
+    front.say("Thanks.")
+    assert said(front) == [*texts(before[::2]), "Thanks."]
+
+
+@every_front
+def test_a_repeated_exchange_among_new_ones_drops_nothing(open_front, kind):
+    front, thanks = open_front(kind), [("user", "Thanks"), ("ai", "You're welcome.")]
+    front.memory.append("t", thanks)
+    front.say([("user", "My order is 7731"), ("ai", "Found it."), *thanks, ("user", "When?")])
+    assert said(front) == ["Thanks", "My order is 7731", "Thanks", "When?"]

@@ -11,21 +11,29 @@ from pathlib import Path
 import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.checkpoint.memory import InMemorySaver
 
 import chatkeep
 from tests.support.fakes import Fake, assert_valid, flat, on, texts
+from tests.support.fronts import KINDS, Front
 
 KEPT = 6
 
 
-@seed(20261231)
 class Thread(RuleBasedStateMachine):
-    background = False
+    """Turns go through one front end. What only the graph can do goes through a graph beside it."""
 
-    def __init__(self):
+    def __init__(self, kind, background):
         super().__init__()
+        self.kind, self.background, self.saver = kind, background, InMemorySaver()
         self.folder = Path(tempfile.mkdtemp())
         self.model = Fake(summary=self.note, condense=self.note, extract=self.learn)
         self.summaries_work, self.gate = True, threading.Event()
@@ -42,7 +50,15 @@ class Thread(RuleBasedStateMachine):
             budget=250,
             keep_checkpoints=KEPT,
             background=self.background,
+            checkpointer=self.saver if self.kind == "graph+own" else None,
         )
+        storage = {"db": self.folder / "db", "background": self.background}
+        self.front = Front(self.kind, self.model, storage, 250, own_saver=self.saver)
+
+    def close(self):
+        self.gate.set()
+        self.front.memory.close()
+        self.graph.close()
 
     def note(self, request):
         """A summary that quotes all that it read, so that a stale one shows."""
@@ -56,8 +72,7 @@ class Thread(RuleBasedStateMachine):
         return json.dumps({"facts": [{"quote": w, "key": w, "value": w} for w in words]})
 
     def teardown(self):
-        self.gate.set()
-        self.graph.close()
+        self.close()
         shutil.rmtree(self.folder)
 
     def new_text(self):
@@ -71,19 +86,20 @@ class Thread(RuleBasedStateMachine):
 
     def answer(self, config, history):
         text, self.model.reply = self.new_text(), self.new_text()
-        self.graph.invoke(text, config)
+        self.graph.invoke(text, config) if config else self.front.say(text)
         assert_valid(self.model.last)
         self.become([*history, text, self.model.reply])
+        assert set(re.findall(r"w\d+x", flat(self.model.last))) <= self.live_words()
 
     @rule()
     def turn(self):
-        self.answer(on("t"), self.expected)
+        self.answer(None, self.expected)
 
     @rule()
     def failed_turn(self):
         self.model.reply = RuntimeError()
         with pytest.raises(RuntimeError):
-            self.graph.invoke(self.new_text(), thread_id="t")
+            self.front.say(self.new_text())
 
     @rule()
     def abandoned_turn(self):
@@ -106,6 +122,7 @@ class Thread(RuleBasedStateMachine):
     def upkeep_finishes(self):
         self.gate.set()
         self.graph.memory.catch_up()
+        self.front.memory.catch_up()
         assert {fact.value for fact in self.graph.memory.facts("t")} <= self.live_words()
 
     def live_words(self):
@@ -144,7 +161,7 @@ class Thread(RuleBasedStateMachine):
             return
         before, text = self.expected, self.new_text() if edits else None
         self.model.reply = self.new_text()
-        self.graph.invoke(text, thread_id="t", replacing=history[at].id)
+        self.front.say(text, replacing=history[at].id)
         assert_valid(self.model.last)
         self.become([*before[:at], text or before[at], self.model.reply])
         sent = set(re.findall(r"w\d+x", flat(self.model.last)))
@@ -184,8 +201,7 @@ class Thread(RuleBasedStateMachine):
 
     @rule()
     def reopen(self):
-        self.gate.set()
-        self.graph.close()
+        self.close()
         self.open()
 
     @invariant()
@@ -202,12 +218,23 @@ class Thread(RuleBasedStateMachine):
             assert (text in found) == (text in self.expected)
 
 
-@seed(20261231)
-class ThreadWithWorker(Thread):
-    background = True
+def run(kind, background, examples):
+    chosen = settings(
+        max_examples=examples,
+        stateful_step_count=40,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+    )
+    run_state_machine_as_test(seed(20261231)(lambda: Thread(kind, background)), settings=chosen)
 
 
-TestInline, TestBackground = Thread.TestCase, ThreadWithWorker.TestCase
-TestInline.settings = TestBackground.settings = settings(
-    max_examples=40, stateful_step_count=40, deadline=None, database=None, phases=[Phase.generate]
-)
+def test_a_few_sequences():
+    run("graph", background=True, examples=8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_many_sequences(kind, background):
+    run(kind, background, examples=40 if kind == "graph" else 10)

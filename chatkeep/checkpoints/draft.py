@@ -20,7 +20,7 @@ from chatkeep.checkpoints import contents
 from chatkeep.checkpoints.saver import Saver
 from chatkeep.checkpoints.snapshots import Snapshots, locate
 from chatkeep.storage.ids import id_after
-from chatkeep.storage.records import Notes, Window
+from chatkeep.storage.records import Notes, Thread, Window
 
 logger = logging.getLogger(__name__)
 
@@ -131,16 +131,16 @@ class Draft(Snapshots):
 
     # What chatkeep calls to store it.
 
-    def finish(self, window: Window, metadata: CheckpointMetadata) -> None:
+    def finish(self, metadata: CheckpointMetadata, thread: Thread, window: Window) -> None:
         """End a turn with a checkpoint of the window that it left."""
-        previous = self.last or self.base
+        self.thread, previous = thread, self.last or self.base
         parent = previous.checkpoint["id"] if previous else None
         checkpoint = self._new_checkpoint(id_after(self._newest), window, self.thread.notes)
         self._finish(self._steps(), Put("", parent, checkpoint, metadata, window))
 
-    def finish_edit(self, window: Window) -> None:
+    def finish_edit(self, thread: Thread, window: Window) -> None:
         """End an edit between turns. Its own checkpoint is kept, since the caller has its id."""
-        *steps, final = self._steps()
+        self.thread, (*steps, final) = thread, self._steps()
         self._set_values(final, contents.values_of(window, self.thread.notes))
         final.window = window
         self._finish(steps, final)
@@ -151,9 +151,9 @@ class Draft(Snapshots):
         thread = self.thread
         thread.checkpoint, thread.checkpointed, thread.paused = final.checkpoint["id"], 1, None
 
-    def pause(self) -> None:
+    def pause(self, thread: Thread, window: Window) -> None:
         """Only a paused turn needs its tasks' results, and the checkpoints of graphs in tools."""
-        nested = [put for put in self._puts if put.namespace]
+        self.thread, nested = thread, [put for put in self._puts if put.namespace]
         self.thread.quotes = 1
         self._store([*nested, *self._steps()], self._writes)
         final = self.last or self.base
@@ -177,7 +177,7 @@ class Draft(Snapshots):
     def _store(self, puts: list[Put], writes: list[Writes]) -> None:
         self.thread.quotes |= len(puts) > 1
         if old := self._unsaved:
-            puts.insert(0, Put("", None, old.checkpoint, old.metadata, self._current_window()))
+            puts.insert(0, Put("", None, old.checkpoint, old.metadata, self._current_window))
         if not (isinstance(self.saver, Saver) and self.saver.database is self.db):
             self._unwritten = puts, writes
             return

@@ -36,7 +36,7 @@ class HostSaver(AsyncSaver):
         if user := user_of(config["configurable"].get("user_id")):
             self._check_owner(name, user)
         saved = self._saver.get_tuple(_filed(config))
-        return saved and _shown(saved, name)
+        return saved and _shown(_with_renamed_nodes(saved), name)
 
     def list(
         self, config: RunnableConfig | None, *, limit: int | None = None, **options: Any
@@ -144,6 +144,18 @@ def _ends_agents_turn(
     progress = checkpoint["channel_values"].get(PROGRESS_KEY)
     finished = isinstance(progress, dict) and progress.get("finished")
     return bool(finished) and not (needs_ancestors or config["configurable"].get("checkpoint_ns"))
+
+
+def _with_renamed_nodes(saved: CheckpointTuple) -> CheckpointTuple:
+    """A turn that format 2 paused may be waiting for the middleware, under its name then."""
+    checkpoint = saved.checkpoint
+    values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
+    for hook in ("before_agent", "after_agent"):
+        old, new = (f"branch:to:{name}Middleware.{hook}" for name in ("Memory", "Chatkeep"))
+        if old in values and new not in versions:
+            values[new], versions[new] = values[old], versions[old]
+            checkpoint["updated_channels"] = None
+    return saved
 
 
 def _name_in(config: RunnableConfig) -> str:

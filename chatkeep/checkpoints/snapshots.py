@@ -4,7 +4,7 @@ The thread's row names the current checkpoint, so no clock decides which is the 
 checkpoint does not exist, as after an import or a forgetting, it is rebuilt from the archive.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
@@ -35,7 +35,7 @@ class Snapshots(AsyncSaver):
         db: Database,
         thread: Thread,
         shown_id: str,
-        current_window: Callable[[], Window],
+        current_window: Window,
     ) -> None:
         self.serde = saver.serde
         self.saver, self.db, self.thread, self.shown_id = saver, db, thread, shown_id
@@ -76,7 +76,7 @@ class Snapshots(AsyncSaver):
 
     def rebuilt(self, window: Window | None = None, notes: Notes | None = None) -> CheckpointTuple:
         """The current checkpoint, made from the archive, or one for another part of it."""
-        number, window = str(self.thread.checkpoint), window or self._current_window()
+        number, window = str(self.thread.checkpoint), window or self._current_window
         checkpoint = self._new_checkpoint(number, window, notes or self.thread.notes)
         checkpoint["ts"] = self.thread.updated_at or checkpoint["ts"]
         metadata = CheckpointMetadata(source="update", step=0, parents={})

@@ -41,11 +41,12 @@ def search(
 ) -> None:
     """Find messages in a thread, or in all of a user's."""
     from chatkeep.cli import views
+    from chatkeep.memory.settings import resolved
 
     with options.existing_memory(db) as memory:
         thread = options.thread_or_user(memory, thread, user)
         if embedder := options.environment(db=db).embedder:
-            memory.use_embeddings(embedder)
+            memory.settings = memory.settings.changed(resolved({"embeddings": embedder}))
         found = memory.search(query, thread, user, limit=limit)
     if json:
         print_json(views.as_records(found))

@@ -1,6 +1,6 @@
 """Deleting threads and turns, with everything that was derived from them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
@@ -14,14 +14,13 @@ from chatkeep.checkpoints.saver import Saver
 from chatkeep.facts import changes as fact_changes
 from chatkeep.facts import table as fact_table
 from chatkeep.forget.matching import Test, contains
+from chatkeep.messages import given_id
 from chatkeep.request.quoting import QUOTATION_TAG
 from chatkeep.search import index
 from chatkeep.storage import archive, reports, threads, tombstones
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import THREAD_SPAN, Fact, Stored, Thread, restarted_notes
-from chatkeep.turn import inputs
 
-_FINGERPRINTED = 40  # Of a whole thread's messages. A client's copy ends in one of the last.
 # Finding a message's index entries by their keys costs as much as scanning past this many others'.
 _BY_KEY_FACTOR = 50
 
@@ -56,7 +55,7 @@ class Eraser:
         self, db: Database, saver: BaseCheckpointSaver[Any], dry_run: bool, sample: int
     ) -> None:
         self.db, self.saver, self.dry_run, self._sample = db, saver, dry_run, sample
-        self.result = Forgotten()
+        self.result, self.bars_ids = Forgotten(), True
         self._is_ours = isinstance(saver, Saver) and saver.database is db
         self._own_saver = cast(Saver, saver) if self._is_ours else saver_for(db)
         self.hosts = HostSaver(self._own_saver)
@@ -103,14 +102,10 @@ class Eraser:
         db, scope, numbers = self.db, chosen[0].scope, {thread.id for thread in chosen}
         self.fence(scope)
         for thread in chosen:
-            last = archive.newest(db, thread, _FINGERPRINTED)
-            self._count(
-                thread,
-                len(archive.all_times(db, thread)),
-                last[-max(4, self._sample // len(chosen)) :],
-                bool(thread.notes["summary"]),
-            )
-            self._keep_fingerprints(thread, last)
+            uids = archive.all_ids(db, thread)
+            last = archive.newest(db, thread, max(4, self._sample // len(chosen)))
+            self._count(thread, len(uids), last, bool(thread.notes["summary"]))
+            self._bar(thread, uids)
         lone = chosen[0].user_id is None  # Then its facts that were set by hand go too.
         self._erase_facts(scope, lambda address, texts: lone or address // THREAD_SPAN in numbers)
         if self.dry_run:
@@ -189,7 +184,7 @@ class Eraser:
         self._count(thread, len(doomed), doomed, stale and bool(notes["summary"]))
         if self.dry_run:
             return doomed
-        self._keep_fingerprints(thread, doomed)
+        self._bar(thread, [row.uid for row in doomed])
         if titled:
             threads.set_title(self.db, thread, None)
         archive.unlink(self.db, thread, doomed)
@@ -227,11 +222,11 @@ class Eraser:
         for table in ("unindexed", "reports", "messages"):
             self.db.rows(f"DELETE FROM chatkeep_{table} WHERE address {addresses}", *parameters)
 
-    def _keep_fingerprints(self, thread: Thread, rows: Sequence[Stored]) -> None:
+    def _bar(self, thread: Thread, uids: list[str]) -> None:
         """So that a client which resends its copy of the conversation cannot restore these."""
-        if not self.dry_run:
-            found = [tombstones.fingerprint(*exchange) for exchange in inputs.exchanges_in(rows)]
-            tombstones.add_fingerprints(self.db, thread.name, found)
+        if self.bars_ids and not self.dry_run:
+            given = filter(None, map(given_id, uids))
+            tombstones.add(self.db, "erased", thread.name, {*uids, *given})
 
     def _count(self, thread: Thread, messages: int, sample: list[Stored], summary: bool) -> None:
         self._deleted = True
@@ -243,7 +238,7 @@ class Eraser:
 
     def _checkpoints_hold(self, thread: Thread, holds: Test) -> bool:
         """They also keep turns that were paused, and summaries that have been replaced."""
-        paused = threads.paused_values(self.db, thread) if thread.paused else {}
+        paused = threads.paused_turn(self.db, thread)[1] if thread.paused else {}
         sent = reports.summaries(self.db, thread) if thread.sent_summary else []
         return holds([paused, sent]) or saver_holds(self.saver, thread.name, holds)
 

@@ -29,9 +29,11 @@ class Forgetter:
     saver: BaseCheckpointSaver[Any]
     dry_run: bool = False
     sample: int = 0
+    bars_ids: bool = True  # No message with the id of an erased one is stored again.
 
     def __post_init__(self) -> None:
         self._eraser = Eraser(self.db, self.saver, self.dry_run, self.sample)
+        self._eraser.bars_ids = self.bars_ids
 
     def everything_of(self, thread_id: str | None, user_id: str | None) -> Forgotten:
         with self._eraser.erasing():
@@ -143,10 +145,14 @@ class Forgetter:
 
 
 def delete_thread(
-    db: Database, saver: BaseCheckpointSaver[Any], thread_id: str, user_id: str | None = None
+    db: Database,
+    saver: BaseCheckpointSaver[Any],
+    thread_id: str,
+    user_id: str | None = None,
+    bars_ids: bool = True,
 ) -> None:
     """Delete a thread's rows now, and their bytes soon."""
-    Forgetter(db, saver).everything_of(thread_id, user_id)
+    Forgetter(db, saver, bars_ids=bars_ids).everything_of(thread_id, user_id)
     db.scrub(soon=True)
 
 

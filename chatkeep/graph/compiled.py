@@ -1,8 +1,9 @@
 """`ChatGraph`: a compiled graph whose every run is one whole turn, or nothing."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, aclosing, nullcontext
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import aclosing
 from functools import partial
+from inspect import signature
 from typing import Any, Self, cast
 
 from langchain_core.messages import BaseMessage
@@ -14,89 +15,81 @@ from langgraph.types import StateSnapshot, StateUpdate
 from chatkeep.calls import Call, configured, read_call, saver_in, without_savers
 from chatkeep.checkpoints.snapshots import Snapshots
 from chatkeep.concurrency import in_thread
-from chatkeep.graph.session import Session
-from chatkeep.graph.straight import runs_straight, starting_channels
+from chatkeep.errors import UsageError, refuse_unknown
+from chatkeep.graph.session import Session, ThreadSession
 from chatkeep.graph.streaming import Reader, reply_events
 from chatkeep.graph.subgraph import SubgraphSession
-from chatkeep.graph.wiring import wire, wire_for
+from chatkeep.graph.wiring import wire
 from chatkeep.memory.api import Memory
 from chatkeep.memory.owner import MemoryOwner
 from chatkeep.messages import as_messages
-from chatkeep.nodes.run import RUN_KEY, GraphSettings, Run
+from chatkeep.nodes.run import RUN_KEY, GraphSettings
 from chatkeep.nodes.state import Conversation, State
-from chatkeep.storage import threads
+from chatkeep.turn.current_turn import running_on
+from chatkeep.turn.turn import Turn
 
 Edits = Sequence[Sequence[StateUpdate]]
 Plain = CompiledStateGraph[Any, Any, Any, Any]
+
+_RUN_OPTIONS = {"checkpoint_during", *signature(CompiledStateGraph.stream).parameters}
 
 
 class ChatGraph(MemoryOwner, Plain):
     """Every way of running it takes `thread_id=` and `user_id=`."""
 
     # `copy` and `with_config` rebuild a graph from its attributes, passed as keywords.
-    def __init__(
-        self,
-        *,
-        memory: Memory,
-        settings: GraphSettings,
-        run_nodes: dict[str, Any],
-        stored_name: Callable[[str], str] | None = None,
-        **attributes: Any,
-    ) -> None:
+    def __init__(self, *, memory: Memory, settings: GraphSettings, **attributes: Any) -> None:
         super().__init__(**attributes)
-        self.memory, self.settings, self.stored_name = memory, settings, stored_name
-        self.run_nodes = run_nodes  # `nodes` has every fork, to be drawn. Runs use these.
+        self.memory, self.settings = memory, settings
 
     @classmethod
     def compile(cls, memory: Memory, settings: GraphSettings) -> Self:
         attributes = vars(wire().compile(memory.saver, name="chatkeep"))
         attributes["stream_channels"] = list(Conversation.__annotations__)
-        run_nodes = wire_for(settings, memory.background).compile().nodes
-        return cls(memory=memory, settings=settings, run_nodes=run_nodes, **attributes)
+        return cls(memory=memory, settings=settings, **attributes)
 
     # `invoke`, `batch` and `astream_events` all come down to these two.
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Iterator[Any]:
-        session = self._session(read_call(self.config, config, options, may_nest=True))
-        session.refuse_callers_thread()
-        try:
-            input = session.open(input)
-            if isinstance(session, SubgraphSession):
-                with session.ending():
-                    yield from self._on(None).stream(input, session.config, **options)
-            else:
-                reader, (graph, options) = Reader(session.run), self._for_turn(session, options)
-                config = reader.listening(session.config, options)
+        session = self._session_for(input, config, options)
+        reader, turn = Reader(session), session.turn
+        with session.watched():
+            try:
+                turn.open(session.before)
+                input, graph = session.begin(input), self._on(session.saver)
+                config, options = (
+                    reader.listening(session.config, options),
+                    session.options(options),
+                )
                 chunks: Any = graph.stream(input, config, **options)
                 yield from reader.read(chunks, partial(self._end, session))
-        finally:
-            session.turn.release()
-        session.turn.run_upkeep("index", "embed")
+            finally:
+                turn.release()
+        turn.run_upkeep("index", "embed")
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
-        session = await self._asession(read_call(self.config, config, options, may_nest=True))
-        session.refuse_callers_thread()
-        try:
-            input = await session.aopen(input)
-            if isinstance(session, SubgraphSession):
-                ending: AbstractContextManager[None] = session.ending()
-                chunks: Any = self._on(None).astream(input, session.config, **options)
-            else:
-                ending, reader = nullcontext(), Reader(session.run)
-                graph, options = self._for_turn(session, options)
-                chunks = graph.astream(input, reader.listening(session.config, options), **options)
-                chunks = self._shown(session, reader.aread(chunks, partial(self._aend, session)))
-            with ending:
-                async with aclosing(chunks):
-                    async for chunk in chunks:
+        session = await self._asession_for(input, config, options)
+        reader, turn = Reader(session), session.turn
+        with session.watched():
+            try:
+                await turn.aopen(session.before)
+                input, graph = await in_thread(session.begin, input), self._on(session.saver)
+                config, options = (
+                    reader.listening(session.config, options),
+                    session.options(options),
+                )
+                run: Any = graph.astream(input, config, **options)
+                shown = self._shown(session, reader.aread(run, partial(self._aend, session)))
+                async with aclosing(shown):
+                    async for chunk in shown:
                         yield chunk
-        finally:
-            await session.turn.arelease()
-        await session.turn.arun_upkeep("index", "embed")
+            finally:
+                await turn.arelease()
+        await turn.arun_upkeep("index", "embed")
 
     def _shown(self, session: Session, chunks: AsyncGenerator[Any, None]) -> Any:
         """For a subclass that shows its callers more."""
@@ -108,78 +101,79 @@ class ChatGraph(MemoryOwner, Plain):
         events = super().astream_events(input, config, **options)
         return reply_events(events) if isinstance(events, AsyncGenerator) else events
 
-    def _session(self, call: Call) -> Session:
-        name = self.stored_name(call.thread_id) if self.stored_name else call.thread_id
-        kind = SubgraphSession if call.parent_task else Session
-        return kind(self.memory, self.settings, call, name)
+    def _session_for(self, input: Any, config: RunnableConfig | None, options: Any) -> Session:
+        call = read_call(self.config, config, options, may_nest=True)
+        refuse_unknown(options, _RUN_OPTIONS)
+        turn = self._turn(call)
+        if running_on(self.memory, turn.thread_id):
+            raise UsageError(
+                f"This call is inside a turn on thread {turn.thread_id!r}, and must not write into "
+                'it. Give it a thread of its own: graph.invoke(..., thread_id="...").'
+            )
+        session = (SubgraphSession if call.parent_task else ThreadSession)(
+            self.settings, turn, call
+        )
+        session.read(input)
+        return session
 
-    async def _asession(self, call: Call) -> Session:
-        return await in_thread(self._session, call) if self.stored_name else self._session(call)
+    async def _asession_for(self, *given: Any) -> Session:
+        return self._session_for(*given)
+
+    def _turn(self, call: Call) -> Turn:
+        return Turn(
+            self.memory,
+            call.thread_id,
+            call.user_id,
+            self.settings.memory,
+            timezone=call.timezone,
+            replacing=call.replacing,
+            node="|".join(task.partition(":")[0] for task in call.parent_task.split("|")),
+        )
+
+    def _thread_session(self, config: RunnableConfig | None, **ids: Any) -> ThreadSession:
+        call = read_call(self.config, config, ids)
+        refuse_unknown(ids, ())
+        return ThreadSession(self.settings, self._turn(call), call)
 
     def _on(self, saver: BaseCheckpointSaver[Any] | None) -> Plain:
         """The same graph with LangGraph's own methods, on another saver or its parent's."""
-        ours = ("memory", "settings", "run_nodes", "stored_name", "default_user", "__orig_class__")
+        ours = ("memory", "settings", "ids", "__orig_class__")
         attributes = {name: value for name, value in vars(self).items() if name not in ours}
-        attributes["nodes"] = self.run_nodes
         config = self.config and without_savers(self.config)
         changes: dict[str, Any] = {"checkpointer": saver, "config": config, "auto_validate": False}
         return CompiledStateGraph(**attributes | changes)
 
-    def _for_turn(self, session: Session, options: dict[str, Any]) -> tuple[Plain, dict[str, Any]]:
-        if not runs_straight(self, session, options):
-            return self._on(session.draft), _once(options)
-        graph, session.run.can_pause = self._on(None), False
-        graph.channels = graph.channels | starting_channels(session)
-        return graph, options
-
-    def _end(self, session: Session, may_pause: bool = True) -> None:
-        def has_next_node() -> bool:
-            latest = configured(session.config, {"checkpoint_id": None})
-            state = self._on(session.draft).get_state(latest)
-            return may_pause and bool(state.next or state.interrupts)
-
-        session.end(has_next_node)
+    def _end(self, session: Session) -> None:
+        session.end(lambda config: self._on(session.saver).get_state(config))
         session.turn.release()
 
     async def _aend(self, session: Session) -> None:
-        if not session.turn.stored:
+        if session.handoff or not session.turn.stored:
             await in_thread(self._end, session)
 
     # `update_state` comes down to these.
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Edits) -> RunnableConfig:
+        session = self._thread_session(config)
         if _is_in_parent(config):
-            return self._edit_in_parent(config, supersteps)
-        session = self._session(read_call(self.config, config, {}))
-        try:
-            session.turn.open(session.reconcile)
-            return self._edit(session, supersteps)
-        finally:
-            session.turn.release()
+            config = configured(config, {RUN_KEY: session})
+            return self._on(None).bulk_update_state(config, supersteps)
+        return session.turn.locked(partial(self._edit, session, supersteps), session.before)
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Edits) -> RunnableConfig:
         if await in_thread(_is_in_parent, config):
-            return await in_thread(self._edit_in_parent, config, supersteps)
-        session = await self._asession(read_call(self.config, config, {}))
-        try:
-            await session.turn.aopen(session.reconcile)
-            return await in_thread(self._edit, session, supersteps)
-        finally:
-            await session.turn.arelease()
+            return await in_thread(self.bulk_update_state, config, supersteps)
+        session = await in_thread(self._thread_session, config)
+        return await session.turn.alocked(partial(self._edit, session, supersteps), session.before)
 
-    def _edit(self, session: Session, steps: Edits) -> RunnableConfig:
+    def _edit(self, session: ThreadSession, steps: Edits) -> RunnableConfig:
         updates = (u.values for step in steps for u in step if isinstance(u.values, dict))
-        edits = [m for values in updates for m in as_messages(values.get("messages") or [])]
-        session.load(new_turn=False, messages=edits)
+        session.begin_edit([m for u in updates for m in as_messages(u.get("messages") or [])])
         if not session.mid_turn:  # Between turns an edit is final, and leaves no node to run.
             steps = [[u._replace(as_node=u.as_node or "commit") for u in step] for step in steps]
-        edited = self._on(session.draft).bulk_update_state(session.config, steps)
-        self._end(session, may_pause=session.mid_turn)
+        edited = self._on(session.saver).bulk_update_state(session.config, steps)
+        self._end(session)
         return edited
-
-    def _edit_in_parent(self, config: RunnableConfig, steps: Edits) -> RunnableConfig:
-        run = Run(self.settings, self._session(read_call(self.config, config, {})).turn, {})
-        return self._on(None).bulk_update_state(configured(config, {RUN_KEY: run}), steps)
 
     # Reading.
 
@@ -205,24 +199,21 @@ class ChatGraph(MemoryOwner, Plain):
             yield state
 
     def snapshots(self, call: Call) -> Snapshots:
-        turn, db = self._session(call).turn, self.memory.db
-        thread = threads.for_user(db, turn.thread_id, turn.user_id)
-        return Snapshots(
-            self.memory.saver, db, thread, call.thread_id, lambda: turn.read(thread).window
-        )
+        base = self._turn(call).read().base
+        return Snapshots(self.memory.saver, base.db, base.thread, call.thread_id, base.window)
 
     def preview(
         self, input: Any, config: RunnableConfig | None = None, **ids: Any
     ) -> list[BaseMessage]:
         """The messages that the model would get. Calls no chat model and stores nothing."""
-        session = self._session(read_call(self.config, config, ids))
-        turn = session.turn
-        turn.read(threads.for_user(self.memory.db, turn.thread_id, turn.user_id))
-        added = session.start(session.read_input(input) or [])["messages"]
-        messages = turn.conversation(added)
+        session = self._thread_session(config, **ids)
+        session.read(input)
+        turn = session.turn.read()
+        added = (session.begin(input) or {}).get("messages", [])
+        messages = turn.base.conversation(added)
         fields = self.settings.prompt.blanks() if self.settings.request_fields else None
-        frame = session.run.frame(cast(State, {"messages": messages, "fields": fields}))
-        return turn.fit(messages, frame, turn.recall(messages, frame)).messages
+        frame = session.frame(cast(State, {"messages": messages, "fields": fields}))
+        return turn.prepare(messages, frame).messages
 
     def summarize(self, thread_id: str) -> None:
         """Write the summary and facts of a whole thread now, such as one that was imported."""
@@ -233,13 +224,3 @@ def _is_in_parent(config: RunnableConfig) -> bool:
     """Whether a parent graph is asking about a run of this one that its own saver has."""
     saver = saver_in(config) if config.get("configurable", {}).get("checkpoint_ns") else None
     return saver is not None and saver.get_tuple(config) is not None
-
-
-def _once(options: dict[str, Any]) -> dict[str, Any]:
-    """One checkpoint a turn, unless the caller wants one for each step, to travel back to.
-
-    Those must have reached the draft by the time that `commit` stores it, so none is "async".
-    """
-    return options | {
-        "durability": "exit" if options.get("durability") in (None, "exit") else "sync"
-    }

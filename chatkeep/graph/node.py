@@ -3,18 +3,18 @@
 LangGraph would send a sync function to a worker thread in an async run, and trace each call twice.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.errors import GraphInterrupt
 
-from chatkeep.concurrency import in_own_thread
-from chatkeep.errors import UsageError
+from chatkeep.concurrency import in_thread
 from chatkeep.nodes.run import run_of
 from chatkeep.nodes.state import State, Update
-from chatkeep.storage import threads
+
+Function = Callable[[Any, RunnableConfig], Update]
+Coroutine = Callable[[Any, RunnableConfig], Awaitable[Update]]
 
 
 class Abandoned(BaseException):
@@ -37,56 +37,25 @@ class Router(Runnable[State, Any]):
 class Node(Runnable[Any, Update]):
     """Once the caller has left the stream, no node that `needs_reader` starts."""
 
-    def __init__(
-        self,
-        function: Callable[[Any, RunnableConfig], Update],
-        coroutine: Callable[[Any, RunnableConfig], Awaitable[Update]],
-        needs_reader: bool = True,
-    ) -> None:
+    def __init__(self, function: Function, coroutine: Coroutine, needs_reader: bool = True) -> None:
         self.function, self.coroutine, self.needs_reader = function, coroutine, needs_reader
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Update:
-        config = config or {}
-        restored = _restore(input, config) if self._lacks_request(input, config) else {}
-        with _pausing(config):
-            return restored | self.function(input | restored if restored else input, config)
+        return self.function(input, self._entered(input, config or {}))
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Update:
-        config, restored = config or {}, {}
-        if self._lacks_request(input, config):
-            restored = await in_own_thread(_restore, input, config)
-        with _pausing(config):
-            return restored | await self.coroutine(input | restored if restored else input, config)
+        return await self.coroutine(input, self._entered(input, config or {}))
 
-    def _lacks_request(self, state: Any, config: RunnableConfig) -> bool:
-        """Recall and the request are never saved, so a subgraph that resumes makes them again."""
+    def _entered(self, state: Any, config: RunnableConfig) -> RunnableConfig:
         run = run_of(config)
         if self.needs_reader and run.reader_left:
             raise Abandoned
-        if run.draft or isinstance(state, list) or "erasures" not in state:
-            return False
-        if state["erasures"] != run.erasures:
-            threads.refuse(run.turn.thread, "Part of its memory was forgotten")
-        return "recalled" not in state
+        run.enter(state)
+        return config
 
 
-@contextmanager
-def _pausing(config: RunnableConfig) -> Iterator[None]:
-    try:
-        yield
-    except GraphInterrupt:
-        if run_of(config).can_pause:
-            raise
-        raise UsageError(
-            "interrupt() was called outside a tool, so the turn was not stored. To pause there, "
-            'run the graph with durability="exit".'
-        ) from None
-
-
-def _restore(state: State, config: RunnableConfig) -> Update:
-    run = run_of(config)
-    if (seq := state["rewound_to"]) is not None:
-        run.turn.rewind(seq)
-    return run.restored(state, run.conversation(state))
+def threaded(function: Function, run_in: Callable[..., Any] = in_thread) -> Coroutine:
+    """The async form of a node that only blocks."""
+    return partial(run_in, function)

@@ -1,219 +1,220 @@
 """One call of the graph on one thread: open its turn, and give the run a state to start from."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointMetadata, CheckpointTuple, get_checkpoint_metadata
-from langgraph.graph import add_messages
-from langgraph.types import Command
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_checkpoint_metadata,
+)
+from langgraph.types import Command, StateSnapshot
 
-from chatkeep.calls import EMPTY_INPUT, Call, configured, context_in, new_messages
+from chatkeep.calls import Call, configured
 from chatkeep.checkpoints import contents
 from chatkeep.checkpoints.draft import Draft
-from chatkeep.checkpoints.snapshots import locate
-from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import UsageError
-from chatkeep.forget.selection import delete_thread
-from chatkeep.memory.api import Memory
+from chatkeep.graph.inputs import EMPTY_INPUT, context_in, new_messages
+from chatkeep.messages import identified, well_formed
 from chatkeep.nodes.run import RUN_KEY, GraphSettings, Run
-from chatkeep.nodes.state import State
-from chatkeep.storage import threads, tombstones, tree
-from chatkeep.storage.records import Thread, Window
-from chatkeep.turn import appending, windows
-from chatkeep.turn.current_turn import is_inside_turn
-from chatkeep.turn.tool_loop import ToolLoop
-from chatkeep.turn.turn import refuse_empty_id
+from chatkeep.nodes.state import State, Update
+from chatkeep.turn import adoption
+from chatkeep.turn.inputs import Source
+from chatkeep.turn.turn import Turn, unchanged
 
 
-class Session:
-    """Release `turn` afterwards, whatever happens."""
+class Session(Run):
+    """Call `read`, open the turn with `before`, call `begin`, run the graph, and call `end`."""
 
-    run: Run
-    draft: Draft
+    saver: BaseCheckpointSaver[Any] | None = None  # None is the parent graph's.
 
-    def __init__(self, memory: Memory, settings: GraphSettings, call: Call, name: str) -> None:
-        self.memory, self.settings, self.call = memory, settings, call
-        given = call.config["configurable"]
-        self.turn = memory.turn(
-            name, call.user_id, timezone=given.get("timezone"), replacing=given.get("replacing")
-        )
-        self.turn.shows_time = True
-        self.turn.has_tools = settings.tools is not None
+    def __init__(self, settings: GraphSettings, turn: Turn, call: Call) -> None:
+        super().__init__(settings, turn)
+        self.call = call
+        self.before = unchanged
+
+    @property
+    def config(self) -> RunnableConfig:
+        return configured(self.call.config, {RUN_KEY: self})
+
+    def options(self, given: dict[str, Any]) -> dict[str, Any]:
+        return given
+
+    def watched(self) -> AbstractContextManager[None]:
+        """Around the whole call."""
+        return nullcontext()
+
+    @abstractmethod
+    def read(self, input: Any) -> None:
+        """Refuse bad input now, before waiting for the thread."""
+
+    @abstractmethod
+    def begin(self, input: Any) -> Any:
+        """Returns the run's input."""
+
+    @abstractmethod
+    def end(self, state_at: Callable[[RunnableConfig], StateSnapshot]) -> None:
+        """The run has stopped without an error."""
+
+
+class ThreadSession(Session):
+    """The graph by itself. Its state is the window and this turn, and a draft keeps that."""
+
+    saver: Draft
+
+    def __init__(self, settings: GraphSettings, turn: Turn, call: Call) -> None:
+        super().__init__(settings, turn, call)
+        self.before = partial(adoption.from_checkpointer, turn.memory, turn.user_id)
         self.mid_turn = False  # The run starts inside a turn that is not stored yet.
-        self.context: dict[str, str] = {}
-        self._new_turn = False
-        self._current: Window | None = None  # That of the live branch.
+        self._messages: list[BaseMessage] | None = None  # None if the input continues a run.
         self._start: dict[str, str | None] = {}
 
     @property
     def config(self) -> RunnableConfig:
-        return configured(self.call.config, {RUN_KEY: self.run, **self._start})
+        return configured(super().config, self._start)
 
-    @property
-    def continues_thread(self) -> bool:
-        """It is a new turn, and the caller has named no checkpoint to start from."""
-        return self._new_turn and not self._start
+    def options(self, given: dict[str, Any]) -> dict[str, Any]:
+        """One checkpoint a turn, unless the caller wants one for each step, to travel back to.
 
-    def read_input(self, input: Any) -> list[BaseMessage] | None:
-        """Its messages, or None if it continues a run."""
+        Those must have reached the draft by the time that `commit` stores it, so none is "async".
+        """
+        once = given.get("durability") in (None, "exit")
+        return given | {"durability": "exit" if once else "sync"}
+
+    def read(self, input: Any) -> None:
         messages = new_messages(input, self.settings.prompt.variables)
         self.context = context_in(input, self.settings.prompt.variables)
         if messages == [] and not self.turn.replacing:
             raise UsageError(EMPTY_INPUT)
-        return [] if input is None and self.turn.replacing else messages
+        self._messages = [] if input is None and self.turn.replacing else messages
 
-    def refuse_callers_thread(self) -> None:
-        if is_inside_turn(self.memory.db, self.turn.thread_id):
-            raise UsageError(
-                f"This call is inside a turn on thread {self.turn.thread_id!r}, and must not write "
-                'into it. Give it a thread of its own: graph.invoke(..., thread_id="...").'
+    def begin(self, input: Any) -> Any:
+        """A new turn abandons a paused one."""
+        turn, saved = self.turn, self._load()
+        if self._messages is None:
+            if not self._asks_for_an_answer(input, saved):
+                self.resumed = True
+                self._begin_draft(saved)
+                return input
+            self._messages = []
+        new = turn.accept(self._messages, Source.CLIENT)
+        if saved and turn.rewound_to is None:
+            saved.checkpoint["channel_values"].update(
+                messages=list(turn.base.window.messages), fields=None
             )
+            saved.metadata.pop("run_id", None)  # LangGraph ignores input to a run that it has seen.
+        self._begin_draft(saved if turn.rewound_to is None else None)
+        return {"messages": identified(new, turn.base.window.positions)}
 
-    def open(self, input: Any) -> Any:
-        """Wait for the thread, and return the run's input."""
-        messages = self.read_input(input)
-        self.turn.open(self.reconcile)
-        return self._resume(input) if messages is None else self.start(messages)
+    def begin_edit(self, edits: Sequence[BaseMessage]) -> None:
+        """The state is extended to the oldest edited message, which may have left the window."""
+        turn, saved = self.turn, self._load()
+        known = len(turn.base.window.messages)
+        turn.start_from(turn.base.reaching([message.id for message in edits if message.id]))
+        window = turn.base.window
+        if saved and (older := window.messages[: len(window.messages) - known]):
+            values = saved.checkpoint["channel_values"]
+            values |= {"positions": window.positions, "before": window.before}
+            values["messages"] = [*older, *values.get("messages", ())]
+        self._begin_draft(saved)
 
-    async def aopen(self, input: Any) -> Any:
-        messages = self.read_input(input)
-        await self.turn.aopen(self.reconcile)
-        if messages is not None:
-            return await in_thread(self.start, messages)
-        return await in_own_thread(self._resume, input)  # Its recall may call an embedder.
-
-    def reconcile(self, thread: Thread) -> Thread:
-        """Follow what was done to the checkpointer without chatkeep."""
-        memory, latest = self.memory, locate(thread.name, None)
-        if not thread.id:
-            self._adopt_stock_checkpoint(refuse_empty_id(thread), memory.saver.get_tuple(latest))
-        elif memory.in_memory and thread.checkpointed and not any(memory.saver.list(latest)):
-            delete_thread(memory.db, memory.saver, thread.name)  # As the saver has.
-            return threads.for_user(memory.db, thread.name, self.call.user_id)
-        return thread
-
-    def _adopt_stock_checkpoint(self, thread: Thread, saved: CheckpointTuple | None) -> None:
-        values = saved.checkpoint["channel_values"] if saved else {}
-        stock = values.get("messages") and "positions" not in values
-        if saved and stock and not tombstones.of(self.memory.db, "thread", thread.name).forgotten:
-            thread.checkpoint = saved.checkpoint["id"]
-            appending.append(self.memory.db, thread, convert_to_messages(values["messages"]))
-
-    def start(self, messages: list[BaseMessage]) -> dict[str, list[BaseMessage]]:
-        """The input of a new turn, which abandons a paused one."""
-        self.load(new_turn=True, messages=messages)
-        return {"messages": self.turn.new_messages(messages)}
-
-    def load(self, new_turn: bool, messages: Sequence[BaseMessage] = ()) -> None:
-        """`messages` are a new turn's, or those of an edit."""
-        turn, thread, self._new_turn = self.turn, self.turn.thread, new_turn
-        current = self._current = self._current or turn.window
-        self.draft = draft = Draft(
-            self.memory.saver, self.memory.db, thread, self.call.thread_id, lambda: current
-        )
-        asked = self.call.config["configurable"].get("checkpoint_id")
+    def _load(self) -> CheckpointTuple | None:
+        """The stored checkpoint that the run starts from. None if the archive will do."""
+        turn, base = self.turn, self.turn.base
+        thread, asked = base.thread, self.call.checkpoint_id
+        self.saver = Draft(turn.memory.saver, base.db, thread, self.call.thread_id, base.window)
         if (seq := contents.seq_in(asked)) is not None:
             turn.rewind(seq)
-        elif new_turn:
-            turn.go_back_for(messages)
-        if turn.rewound_to is not None:
-            base = draft.rebuilt(turn.window, turn.notes) if thread.checkpoint else None
-        elif new_turn and asked in (None, thread.paused, thread.checkpoint):
-            base = draft.rebuilt() if thread.checkpoint else None  # Quicker than reading it.
-        else:
-            base = self._stored_base(draft, asked, new_turn)
-        if base and not new_turn:
-            self._reach_back(base.checkpoint["channel_values"], messages)
-        self._start = {"checkpoint_id": base and base.checkpoint["id"]} if asked else {}
-        draft.begin(base, turn.window, turn.notes, self.settings.keep_checkpoints)
-        metadata = CheckpointMetadata(source="loop", parents={})
-        metadata = get_checkpoint_metadata(self.call.config, metadata)
-        self.run = Run(self.settings, turn, self.context, draft, metadata)
-
-    def _reach_back(self, values: dict[str, Any], edits: Sequence[BaseMessage]) -> None:
-        """Extend the state to the oldest edited message, which may have left the window."""
-        turn, db, held = self.turn, self.memory.db, {m.id for m in values.get("messages", ())}
-        found = (tree.find(db, turn.thread, m.id) for m in edits if m.id and m.id not in held)
-        if older := [row.seq for row in found if row and turn.branch.holds(row.address, row.live)]:
-            known, head = len(turn.window.messages), turn.window.head
-            turn.window = windows.reaching(db, turn.thread, head, min(older))
-            added = turn.window.messages[: len(turn.window.messages) - known]
-            values |= {"positions": turn.window.positions, "before": turn.window.before}
-            values["messages"] = [*added, *values.get("messages", ())]
-
-    def _stored_base(
-        self, draft: Draft, asked: str | None, new_turn: bool
-    ) -> CheckpointTuple | None:
-        turn, thread = self.turn, self.turn.thread
-        start = asked or thread.paused or thread.checkpoint
-        if not (base := draft.at(start)):
-            if start:
-                raise UsageError(
-                    f"Thread {thread.name!r} has no checkpoint {start}. Only the newest "
-                    f"{self.settings.keep_checkpoints} are kept; see keep_checkpoints."
-                )
             return None
-        values = base.checkpoint["channel_values"]
-        turn.start_from(contents.window_in(draft.db, thread, values), contents.notes_in(values))
-        values["summary"] = turn.notes["summary"]
-        if new_turn:
-            values.update(messages=list(turn.window.messages), fields=None)
-            base.metadata.pop("run_id", None)  # LangGraph ignores input to a run that it has seen.
-        self.mid_turn = contents.has_unfinished_turn(values)
+        is_latest = asked in (None, thread.paused, thread.checkpoint)
+        start = asked or thread.paused or thread.checkpoint
+        if not start or (is_latest and self._messages is not None):
+            return None
+        if not (saved := self.saver.at(start)):
+            raise UsageError(
+                f"Thread {thread.name!r} has no checkpoint {start}. Only the newest "
+                f"{self.settings.keep_checkpoints} are kept; see keep_checkpoints."
+            )
+        values = saved.checkpoint["channel_values"]
+        window = contents.window_in(base.db, thread, values)
+        turn.start_from(base.as_checkpointed(window, contents.notes_in(values)))
+        values["summary"] = turn.base.notes["summary"]
+        self.mid_turn = self._messages is None and contents.has_unfinished_turn(values)
         if self.mid_turn and thread.paused:
-            self.context = threads.paused_values(draft.db, thread)
-        if start == thread.paused and (sent := threads.paused_request(draft.db, thread)):
-            turn.loop = ToolLoop.loads(sent)
-        return base
+            self.context = turn.resume_pause(with_request=start == thread.paused)
+        return saved
 
-    def _resume(self, command: Any) -> Any:
-        """Recall and the request are never saved, so a run that starts after them repeats them."""
-        self.load(new_turn=False)
-        if isinstance(command, Command) and command.resume is not None and not self.mid_turn:
-            name = self.turn.thread_id
-            raise UsageError(f"Thread {name!r} has no paused turn to resume. Send a message.")
-        if not (base := self.draft.base):
-            return command
-        values = base.checkpoint["channel_values"]
-        self._refuse_without(contents.waits_for(values))
-        is_idle = not (self.mid_turn or contents.has_next_node(values))
-        if command is None and is_idle and self._awaits_answer():
-            return self.start([])
-        update = command.update if isinstance(command, Command) else None
-        edits = update.get("messages", []) if isinstance(update, dict) else []
-        messages = cast(list[BaseMessage], add_messages(values.get("messages", []), edits))
-        if messages and (values.get("fields") is not None or not self.settings.request_fields):
-            values |= self.run.restored(cast(State, values | {"messages": messages}), messages)
-        return command
+    def _begin_draft(self, saved: CheckpointTuple | None) -> None:
+        base = self.turn.base
+        if saved is None and base.thread.checkpoint:
+            saved = self.saver.rebuilt(base.window, base.notes)
+        if self.call.checkpoint_id:
+            self._start = {"checkpoint_id": saved and saved.checkpoint["id"]}
+        self.saver.begin(saved, base.window, base.notes, self.settings.keep_checkpoints)
 
-    def _refuse_without(self, nodes: set[str]) -> None:
-        """The turn may have been paused by a graph with other settings."""
-        for node, option in (("tools", "tools"), ("interpret", "request_fields")):
-            if node in nodes and not getattr(self.settings, option):
-                raise UsageError(
-                    f"The turn on thread {self.turn.thread_id!r} is paused at {node!r}. Resume it "
-                    f"with a graph that has its {option}, or send a new message."
-                )
-
-    def _awaits_answer(self) -> bool:
+    def _asks_for_an_answer(self, command: Any, saved: CheckpointTuple | None) -> bool:
         """A client asks for a new reply by running from the state just before the old one."""
+        name, values = self.turn.thread_id, saved.checkpoint["channel_values"] if saved else {}
+        if isinstance(command, Command) and command.resume is not None and not self.mid_turn:
+            raise UsageError(f"Thread {name!r} has no paused turn to resume. Send a message.")
+        for node, option in (("tools", "tools"), ("interpret", "request_fields")):
+            if node in contents.waits_for(values) and not getattr(self.settings, option):
+                raise UsageError(
+                    f"The turn on thread {name!r} is paused at {node!r}. Resume it with a graph "
+                    f"that has its {option}, or send a new message."
+                )
         kinds = ("human",) if self.turn.rewound_to is None else ("human", "tool")
-        return any(message.type in kinds for message in self.turn.window.messages[-1:])
+        is_open = any(message.type in kinds for message in self.turn.base.window.messages[-1:])
+        return is_open and command is None and not (self.mid_turn or contents.waits_for(values))
 
-    def end(self, has_next_node: Callable[[], bool]) -> None:
+    def conversation(self, state: State) -> list[BaseMessage]:
+        return state["messages"]
+
+    def commit(self, state: State, config: RunnableConfig) -> Update:
+        self._adopt_summary(state)
+        metadata = CheckpointMetadata(source="loop", step=config["metadata"]["langgraph_step"])
+        metadata = get_checkpoint_metadata(self.call.config, metadata | {"parents": {}})
+        window = self.turn.commit(state["messages"], partial(self.saver.finish, metadata))
+        self.saver.write_to_other_saver()
+        # Old turns leave the state, and quotations are blanked.
+        kept = {message.id: message for message in window.messages}
+        changed = (m for m in state["messages"] if kept.get(m.id) is not m)
+        edits = [kept.get(m.id) or RemoveMessage(str(m.id)) for m in changed]
+        return {"summary": self.turn.base.notes["summary"]} | ({"messages": edits} if edits else {})
+
+    def with_summary(self) -> Update:
+        return {"summary": self.turn.base.latest_summary()}
+
+    def end(self, state_at: Callable[[RunnableConfig], StateSnapshot]) -> None:
         """Store what a run that did not reach `commit` has left: a pause, or an edit."""
-        turn, draft = self.turn, self.draft
+        turn, draft = self.turn, self.saver
         if turn.stored or not draft.changed:
             return
-        state = draft.last.checkpoint["channel_values"] if draft.last else None
-        if state is not None:
-            self.run.adopt_summary(state)
-            if state.get("messages", [])[: len(turn.window.messages)] != turn.window.messages:
-                turn.loop = None  # Its request holds what has been edited.
-        if state is None or has_next_node():
-            turn.store_pause(draft.pause, self.context)
-        elif not self._new_turn:
-            turn.store(state.get("messages", []), checkpoint=draft.finish_edit)
+        values = draft.last.checkpoint["channel_values"] if draft.last else None
+        messages, window = (values or {}).get("messages", []), turn.base.window.messages
+        is_final_edit = not (self._messages is not None or self.resumed or self.mid_turn)
+        state = state_at(configured(self.config, {"checkpoint_id": None}))
+        if values is not None:
+            self._adopt_summary(values)
+        if values is None or ((state.next or state.interrupts) and not is_final_edit):
+            edited = values is not None and messages[: len(window)] != window
+            turn.pause(draft.pause, self.context, keeps_request=not edited)
+        elif self._messages is None:
+            turn.edit(messages, draft.finish_edit)
         draft.write_to_other_saver()
+
+    def _adopt_summary(self, state: Any) -> None:
+        """A caller may have set it through `update_state`."""
+        summary = state.get("summary") or ""
+        if not isinstance(summary, str):
+            raise UsageError(f"summary must be text, not {summary!r:.60}.")
+        if summary != self.turn.base.notes["summary"]:
+            self.turn.start_from(
+                self.turn.base.with_summary(well_formed(summary).replace("\0", ""))
+            )

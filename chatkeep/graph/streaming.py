@@ -12,15 +12,15 @@ from contextlib import aclosing, closing, contextmanager
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
 from chatkeep.errors import UsageError
 from chatkeep.graph.node import Abandoned
-from chatkeep.models.replies import finish_reasons
 from chatkeep.nodes.run import Run
+from chatkeep.token_streams import ends_reply
 from chatkeep.turn.turn import GRACE_SECONDS
 
 logger = logging.getLogger(__name__)
@@ -76,10 +76,10 @@ class Reader(BaseCallbackHandler):
         self._held.append(chunk)
         if not run.turn.stored:
             if token is None:
-                final = run.replied or run.paused or _is_pause(chunk)
+                final = run.ending or _is_pause(chunk)
             else:
                 # Without a worker, upkeep comes before the stream's end, and no text waits for it.
-                final = _ends_reply(token) and (run.turn.memory.background or not token.content)
+                final = ends_reply(token) and (run.turn.settings.background or not token.content)
             if final:
                 return []
         self._saw_reply |= token is not None
@@ -162,13 +162,6 @@ def _reply_token(chunk: Any) -> AIMessage | None:
 def _has_more_text(chunk: Any) -> bool:
     token = _reply_token(chunk)
     return token is not None and bool(token.content)
-
-
-def _ends_reply(token: AIMessage) -> bool:
-    if token.tool_calls:
-        return False
-    whole = not isinstance(token, AIMessageChunk)
-    return whole or vars(token)["chunk_position"] == "last" or bool(finish_reasons(token))
 
 
 def _is_pause(chunk: Any) -> bool:

@@ -11,16 +11,17 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Send
 
-from chatkeep.graph.node import Node, Router
-from chatkeep.nodes.commit import acommit, commit
-from chatkeep.nodes.extract import aextract, extract
+from chatkeep.concurrency import in_own_thread
+from chatkeep.graph.node import Node, Router, threaded
+from chatkeep.nodes.commit import commit
+from chatkeep.nodes.extract import extract
 from chatkeep.nodes.interpret import ainterpret, interpret
 from chatkeep.nodes.recall import arecall, recall
 from chatkeep.nodes.respond import arespond, respond
-from chatkeep.nodes.run import GraphSettings, run_of
+from chatkeep.nodes.run import run_of
 from chatkeep.nodes.state import Conversation, State
-from chatkeep.nodes.summarize import asummarize, summarize
-from chatkeep.nodes.tools import atools, ends_turn, is_past_limit, tools
+from chatkeep.nodes.summarize import summarize
+from chatkeep.nodes.tools import all_return_directly, atools, is_past_limit, tools
 from chatkeep.nodes.trim import atrim, trim
 from chatkeep.request.repair import tool_calls
 
@@ -32,9 +33,9 @@ def wire() -> StateGraph[Any, Any, Any, Any]:
     graph.add_node("trim", Node(trim, atrim))
     graph.add_node("respond", Node(respond, arespond))
     graph.add_node("tools", Node(tools, atools))
-    graph.add_node("commit", Node(commit, acommit, needs_reader=False))
-    graph.add_node("extract", Node(extract, aextract))
-    graph.add_node("summarize", Node(summarize, asummarize))
+    graph.add_node("commit", Node(commit, threaded(commit), needs_reader=False))
+    graph.add_node("extract", Node(extract, threaded(extract, in_own_thread)))
+    graph.add_node("summarize", Node(summarize, threaded(summarize, in_own_thread)))
 
     graph.add_conditional_edges(START, Router(first_step), ["interpret", "recall"])
     graph.add_edge("interpret", "recall")
@@ -45,20 +46,6 @@ def wire() -> StateGraph[Any, Any, Any, Any]:
     graph.add_conditional_edges("commit", Router(upkeep_due), ["extract", "summarize", END])
     graph.add_edge("extract", END)
     graph.add_edge("summarize", END)
-    return graph
-
-
-def wire_for(settings: GraphSettings, background: bool) -> StateGraph[Any, Any, Any, Any]:
-    """The same, with a plain edge wherever the settings leave one way. A fork copies the state."""
-    graph = wire()
-    sole_ways = {START: "interpret" if settings.request_fields else "recall"}
-    if not settings.tools:
-        sole_ways["respond"] = "commit"
-    if background:
-        sole_ways["commit"] = END
-    for source, target in sole_ways.items():
-        del graph.branches[source]
-        graph.add_edge(source, target)
     return graph
 
 
@@ -78,8 +65,9 @@ def after_reply(state: State, config: RunnableConfig) -> Literal["tools", "commi
 
 def after_tools(state: State, config: RunnableConfig) -> Literal["respond", "commit"]:
     run = run_of(config)
-    run.replied = ends_turn(state, run)
-    return "commit" if run.replied else "respond"
+    reply = next(message for message in reversed(state["messages"]) if message.type == "ai")
+    is_done = all_return_directly(reply, run) and not is_past_limit(state, run)
+    return "commit" if is_done else "respond"
 
 
 def upkeep_due(state: State, config: RunnableConfig) -> list[Literal["extract", "summarize"]]:

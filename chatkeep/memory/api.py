@@ -2,25 +2,22 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import Context
-from dataclasses import replace
 from datetime import timedelta, tzinfo
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 from weakref import WeakKeyDictionary
 
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.embeddings import Embeddings
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
+from chatkeep.adapters.direct import DirectTurn
+from chatkeep.adapters.history.chat_history import ChatHistory
 from chatkeep.checkpoints.backends import saver_for
 from chatkeep.checkpoints.host import HostSaver
-from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import ChatkeepError, ModelError, UsageError, needs_extra
 from chatkeep.facts import changes as fact_changes
 from chatkeep.facts.checks import holds_one
@@ -30,45 +27,33 @@ from chatkeep.forget.selection import Forgetter, check_choice
 from chatkeep.memory import branches, explain, history
 from chatkeep.memory.explain import Explanation
 from chatkeep.memory.history import ThreadInfo
-from chatkeep.memory.settings import SUMMARY_WORDS, FactKeys, Settings, as_fact_keys, as_filter
+from chatkeep.memory.settings import Options, Settings, resolved
 from chatkeep.memory.startup import Follower, open_archive
 from chatkeep.messages import (
     MAX_TITLE_LENGTH,
     as_title,
     checked_id,
     checked_user,
-    to_messages,
     well_formed,
 )
-from chatkeep.models.gauge import Gauge
-from chatkeep.models.model import Model
-from chatkeep.models.providers import DEFAULT_RECALL
-from chatkeep.models.specs import open_memory_model
-from chatkeep.models.tokens import CounterSpec, make_counter
-from chatkeep.models.wrappers import Chat
-from chatkeep.request.clock import as_zone
-from chatkeep.request.shares import DEFAULT_BUDGET, default_budget
-from chatkeep.request.window import MessageFilter
 from chatkeep.search import index
 from chatkeep.search.finding import find
 from chatkeep.storage import archive, threads, tree
 from chatkeep.storage.database import Database, Location
 from chatkeep.storage.locks import Lease
-from chatkeep.storage.records import THREAD_SPAN, Fact, Thread, blank_notes, stated_time
-from chatkeep.turn import appending
-from chatkeep.turn.turn import Turn, refuse_empty_id
+from chatkeep.storage.records import THREAD_SPAN, Fact, Thread, blank_notes
+from chatkeep.turn import current_turn
+from chatkeep.turn.turn import Turn
 from chatkeep.turn.windows import WindowCache
-from chatkeep.upkeep import jobs
+from chatkeep.upkeep import jobs, schedule
 from chatkeep.upkeep.jobs import Job, Upkeep
 
 if TYPE_CHECKING:
-    from chatkeep.adapters.agent.middleware import MemoryMiddleware
-    from chatkeep.adapters.history.chat_history import ChatHistory
+    from chatkeep.adapters.agent.middleware import ChatkeepMiddleware
     from chatkeep.search.vectors import Vectors
 
 logger = logging.getLogger(__name__)
 
-LOCK_TIMEOUT = 120.0
 _LONGEST_FACT = 300
 _NEAREST_FOUND = 10
 
@@ -84,37 +69,14 @@ class Memory:
         db: Location | None = None,
         *,
         checkpointer: BaseCheckpointSaver[Any] | None = None,
-        budget: int | None = None,
-        memory_model: Chat | str | None = None,
         base_url: str | None = None,
         api_key: str | None = None,
-        token_counter: CounterSpec | None = None,
-        message_filter: MessageFilter | Runnable[Any, Any] | None = None,
-        embeddings: Embeddings | Literal["local"] | None = None,
-        recall_budget: int | None = None,
-        summary_instructions: str | None = None,
-        summary_words: int = SUMMARY_WORDS,
-        facts: FactKeys = True,
-        timezone: str | tzinfo | None = None,
-        background: bool | None = None,
-        upkeep_callbacks: Sequence[BaseCallbackHandler] = (),
-        lock_timeout: float = LOCK_TIMEOUT,
+        **options: Unpack[Options],
     ) -> None:
-        self.settings = Settings(
-            gauge=Gauge(make_counter(token_counter)),
-            budget=DEFAULT_BUDGET if budget is None else budget,
-            memory_model=open_memory_model(memory_model, base_url, api_key)
-            if memory_model
-            else None,
-            message_filter=as_filter(message_filter),
-            recall_budget=DEFAULT_RECALL if recall_budget is None else recall_budget,
-            summary_instructions=summary_instructions,
-            summary_words=summary_words,
-            facts=as_fact_keys(facts),
-            timezone=as_zone(timezone),
-        )
         # An InMemorySaver's archive lasts as long as that saver, not until `close`.
         self.in_memory = db is None and isinstance(checkpointer, InMemorySaver)
+        given = resolved(options, base_url, api_key)
+        self.settings = Settings(background=not self.in_memory).changed(given)
         if db is None and isinstance(checkpointer, InMemorySaver):
             self.db = _in_memory.get(checkpointer) or open_archive(":memory:")
             _in_memory[checkpointer] = self.db
@@ -124,31 +86,15 @@ class Memory:
         own_saver.follower = Follower(self.db)
         self.saver: BaseCheckpointSaver[Any] = checkpointer or own_saver
         self.checkpointer = HostSaver(own_saver)
-        self.has_own_budget = budget is not None
-        self.has_own_recall_budget = recall_budget is not None
-        self.lock_timeout, self._closed = lock_timeout, False
-        self.background = not self.in_memory if background is None else background
-        self.vectors: Vectors | None = None
-        self.windows = WindowCache()
-        self.upkeep = Upkeep(self.db, upkeep_callbacks, lock_timeout)
-        if embeddings is not None:
-            self.use_embeddings(embeddings)
-        # Without any of these, a chain gets the whole history, as it did from the old wrapper.
-        asked = (budget, memory_model, token_counter, embeddings, recall_budget)
-        self.budgeted = any(setting is not None for setting in asked)
+        self.windows, self.upkeep, self._closed = WindowCache(), Upkeep(self.db), False
 
-    def use_embeddings(self, embeddings: Embeddings | Literal["local"]) -> None:
-        from chatkeep.search import vectors  # NumPy is slow to import.
+    @property
+    def background(self) -> bool:
+        return self.settings.background
 
-        if embeddings == "local":
-            with needs_extra("local"):
-                from chatkeep.models.embedder import LocalEmbeddings
-            embeddings = LocalEmbeddings()
-        elif isinstance(embeddings, str):
-            raise UsageError(
-                f'embeddings must be "local" or an Embeddings, not {embeddings!r:.60}.'
-            )
-        self.vectors = self.upkeep.vectors = vectors.Vectors(self.db, embeddings)
+    @property
+    def vectors(self) -> "Vectors | None":
+        return self.upkeep.vectors(self.settings)
 
     def turn(
         self,
@@ -157,35 +103,26 @@ class Memory:
         *,
         timezone: str | tzinfo | None = None,
         replacing: str | None = None,
-    ) -> Turn:
-        """One exchange on a thread, for `with` or `async with`. It holds the thread meanwhile."""
-        settings = replace(self.settings, timezone=as_zone(timezone)) if timezone else None
-        return Turn(self, thread_id, user_id, settings, replacing)
+        preview: bool = False,
+    ) -> DirectTurn:
+        """One exchange on a thread, for `with` or `async with`. It holds the thread meanwhile.
+
+        A `preview` does not, and cannot commit.
+        """
+        turn = Turn(self, thread_id, user_id, timezone=timezone, replacing=replacing)
+        return DirectTurn(turn, preview)
 
     def chat_history(
         self, session_id: str, user_id: str | None = None, import_from: Any = None
-    ) -> "ChatHistory":
+    ) -> ChatHistory:
         """A thread as a chat history, for a `get_session_history` factory to return."""
-        from chatkeep.adapters.history.chat_history import ChatHistory  # It builds on this module.
-
         return ChatHistory(self, session_id, user_id, import_from)
 
-    def middleware(self) -> "MemoryMiddleware":
+    def middleware(self) -> "ChatkeepMiddleware":
         """For `langchain.agents.create_agent(..., middleware=[memory.middleware()])`."""
         with needs_extra("langchain"):
-            from chatkeep.adapters.agent.middleware import MemoryMiddleware
-        return MemoryMiddleware(self)
-
-    def settings_for(self, model: Model) -> Settings:
-        """The settings, with what was left open taken from the model that replies."""
-        given = self.settings
-        return replace(
-            given,
-            budget=given.budget if self.has_own_budget else default_budget(model.window),
-            recall_budget=(given if self.has_own_recall_budget else model.provider).recall_budget,
-            memory_model=given.memory_model or replace(model),
-            provider=model.provider,
-        )
+            from chatkeep.adapters.agent.middleware import ChatkeepMiddleware
+        return ChatkeepMiddleware(self)
 
     def catch_up(self, thread_id: str | None = None) -> bool:
         """Do the upkeep that is due now, and return whether all of it succeeded.
@@ -194,8 +131,7 @@ class Memory:
         """
         if thread_id is None:
             return self.upkeep.catch_up(self.upkeep.unfinished())
-        thread = threads.named(self.db, checked_id(thread_id))
-        return self.upkeep.catch_up(self.turn(thread_id).read(thread).plan_upkeep())
+        return self.upkeep.catch_up(self._upkeep_due(thread_id))
 
     def summarize(self, thread_id: str) -> None:
         """Write the summary and facts of a whole thread now, such as one that was imported."""
@@ -214,7 +150,7 @@ class Memory:
         for kind in ("summarize", "extract"):
             job = Job(kind, thread.name, thread.scope, self.settings)
             try:
-                Context().run(self.upkeep.run, job, self.lock_timeout)
+                Context().run(self.upkeep.run, job)
             except ChatkeepError:
                 raise
             except Exception as error:
@@ -268,32 +204,20 @@ class Memory:
             if row.live:
                 return
             branches.make_live(self.db, thread, tree.newest_leaf(self.db, thread, row.seq))
-            jobs = self.turn(thread_id).read(thread).plan_upkeep()
-        for job in jobs:
-            (self.upkeep.submit if self.background else self.upkeep.run_inline)(job)
+            due = self._upkeep_due(thread_id)
+        for job in self.upkeep.schedule(due):
+            self.upkeep.run_inline(job)
 
     def append(self, thread_id: str, messages: Any, user_id: str | None = None) -> None:
-        """Add messages without calling a model. `response_metadata["created_at"]` dates one."""
-        added = _dated(messages)
-        with self.lock(thread_id, user_id) as thread:
-            if added:
-                appending.append(self.db, thread, added)
-        self._after_append(thread, added)
+        """Add messages without calling a model. `created_at` dates one."""
+        self.chat_history(checked_id(thread_id), user_id).add_messages(messages)
 
     async def aappend(self, thread_id: str, messages: Any, user_id: str | None = None) -> None:
-        added = _dated(messages)
-        async with self.alock(thread_id, user_id) as thread:
-            if added:
-                await in_thread(appending.append, self.db, thread, added)
-        await (in_own_thread if self.vectors else in_thread)(self._after_append, thread, added)
+        await self.chat_history(checked_id(thread_id), user_id).aadd_messages(messages)
 
-    def _after_append(self, thread: Thread, added: list[BaseMessage]) -> None:
-        """No turn may follow an append, so it is made searchable before it returns."""
-        if any(index.is_long(message.text) for message in added):
-            index.finish(self.db, thread.scope)
-        if self.vectors and added:
-            job = Job("embed", thread.name, thread.scope, self.settings)
-            self.upkeep.run_inline(job, steps=self.vectors.batches(len(added)))
+    def _upkeep_due(self, thread_id: str) -> list[Job]:
+        base = Turn(self, thread_id).read().base
+        return schedule.jobs_due(self.db, self.settings, base.thread, base.past, base.window.before)
 
     def search(
         self,
@@ -337,10 +261,12 @@ class Memory:
     ) -> None:
         """Add a value by hand, in place of all others of its key, none, or the one to `replace`."""
         key, value = _fact_text("key", key), _fact_text("value", value)
-        thread = self._settled(thread_id, user_id)
+        # A tool may call this in a thread's first turn, when only that turn knows the owner.
+        turn = None if thread_id is None else current_turn.running_on(self, checked_id(thread_id))
+        thread = self._settled(thread_id, turn.user_id if turn and not user_id else user_id)
         with self.db.transaction():
             if thread_id is not None and not thread.id:
-                threads.claim(self.db, refuse_empty_id(thread))
+                threads.claim(self.db, threads.refuse_empty_id(thread))
             scope = thread.scope or threads.new_scope(self.db, thread.user_id)
             if not isinstance(replace, str):
                 replaces = holds_one(key) if replace is None else replace
@@ -419,20 +345,10 @@ class Memory:
         name, user = checked_id(thread_id), checked_user(user_id)
         lease = Lease(self.db.locks, name)
         try:
-            lease.acquire(self.lock_timeout)
+            lease.acquire(self.settings.lock_timeout)
             yield threads.for_user(self.db, name, user)
         finally:
             lease.release()
-
-    @asynccontextmanager
-    async def alock(self, thread_id: str, user_id: str | None = None) -> AsyncIterator[Thread]:
-        name, user = checked_id(thread_id), checked_user(user_id)
-        lease = Lease(self.db.locks, name)
-        try:
-            await lease.aacquire(self.lock_timeout)
-            yield await in_thread(threads.for_user, self.db, name, user)
-        finally:
-            await in_thread(lease.release)
 
     def _settled(self, thread_id: str | None, user_id: str | None) -> Thread:
         """The scope, once the facts that this process is still extracting for it are in."""
@@ -453,10 +369,3 @@ def _fact_text(name: str, text: object) -> str:
     if not 0 < len(line) <= _LONGEST_FACT:
         raise UsageError(f"A fact's {name} must be text of 1 to {_LONGEST_FACT} characters.")
     return line
-
-
-def _dated(given: Any) -> list[BaseMessage]:
-    messages = to_messages(given)
-    for message in messages:
-        stated_time(message)  # A time that cannot be read is refused before anything is stored.
-    return messages

@@ -59,5 +59,10 @@ def from_report(
     sent = fact_table.select(
         db, thread.scope, "f.id IN LIST(?) ORDER BY f.id", report.get("facts", [])
     )
-    found = {"recalled": recalled, "facts": [row.fact for row in sent], "summary": summary}
-    return Explanation(tokens=sum(report["parts"].values()), **{**report, **found})
+    found: dict[str, Any] = {
+        "recalled": recalled,
+        "facts": [row.fact for row in sent],
+        "summary": summary,
+    }
+    shown = {name: value for name, value in report.items() if name != "node"}
+    return Explanation(tokens=sum(report["parts"].values()), **shown | found)

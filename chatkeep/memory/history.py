@@ -5,8 +5,7 @@ from itertools import islice
 
 from langchain_core.messages import BaseMessage
 
-from chatkeep.errors import UsageError
-from chatkeep.memory.settings import check_whole_number
+from chatkeep.errors import UsageError, check_whole_number
 from chatkeep.messages import as_title
 from chatkeep.storage import archive, threads, tree
 from chatkeep.storage.database import Database

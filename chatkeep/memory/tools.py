@@ -11,7 +11,7 @@ from chatkeep.turn.recall import excerpts
 @tool
 def search_memory(query: str, config: RunnableConfig) -> str:
     """Search earlier conversations with this user. Give a few keywords or a date."""
-    turn = turn_of(config)  # The scope comes from the run, so the model cannot choose another.
-    if not (found := excerpts(turn, query, 12)):
+    base = turn_of(config).base  # The scope is the run's, so the model cannot choose another.
+    if not (found := excerpts(base, query, 12)):
         return "Nothing was found."
-    return quoting.quotation(quoting.in_order(found), turn.clock.today)
+    return quoting.quotation(quoting.in_order(found), base.presenter.clock.today)

@@ -75,9 +75,12 @@ class Model:
             explained = IncompleteReplyError(_ENDLESS)
         raise explained
 
-    def _joined(self, begun: list[BaseMessage], reply: Any) -> BaseMessage:
+    def checked(self, reply: Any) -> BaseMessage:
         # ChatOllama has no check of its own for a stream that was cut.
-        reply = replies.checked(reply, needs_reason=self.provider.name == "Ollama")
+        return replies.checked(reply, needs_reason=self.provider.name == "Ollama")
+
+    def _joined(self, begun: list[BaseMessage], reply: Any) -> BaseMessage:
+        reply = self.checked(reply)
         return replies.continued(begun[0], reply) if begun else reply
 
     def _explain(self, error: Exception, sent: Sequence[BaseMessage]) -> Exception:

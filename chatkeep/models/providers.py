@@ -35,6 +35,7 @@ class Provider:
     may_truncate: bool = False  # It may drop the start of a long request instead of refusing it.
     attachments: frozenset[str] = IMAGE_BLOCKS  # The kinds that it is sent from earlier turns too.
     sees_images: bool = True
+    takes_names: bool = True  # Otherwise a speaker is named in the text.
     wants_all_reasoning: bool = False  # With tools, that of earlier turns too.
     cache_marker: Literal["cache_control", "cachePoint"] | None = None  # If it caches only those.
 
@@ -76,6 +77,7 @@ PROVIDERS = {
         thinking_off={"reasoning_effort": "none"},
         window=4096,
         may_truncate=True,
+        takes_names=False,
         one_at_a_time=True,
         follows_schema=True,
     ),
@@ -90,6 +92,7 @@ PROVIDERS = {
         },
         window=4096,  # Half of what it is started with: a CPU reads 35 tokens a second.
         recall_budget=300,
+        takes_names=False,
         one_at_a_time=True,
         follows_schema=True,
     ),
@@ -106,17 +109,20 @@ BY_CLASS = {
         "Anthropic",
         key_variable="ANTHROPIC_API_KEY",
         attachments=IMAGE_BLOCKS | {"file", "document", "search_result", "text-plain"},
+        takes_names=False,
         cache_marker="cache_control",
     ),
     "ChatGoogleGenerativeAI": Provider(
         "Gemini",
         key_variable="GOOGLE_API_KEY",
         attachments=IMAGE_BLOCKS | {"file", "media", "audio", "video"},
+        takes_names=False,
     ),
     "ChatBedrockConverse": Provider(
         "Bedrock",
         key_variable="your AWS credentials",
         attachments=IMAGE_BLOCKS | {"file", "document", "video"},
+        takes_names=False,
         cache_marker="cachePoint",
     ),
 }

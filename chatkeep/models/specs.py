@@ -34,7 +34,10 @@ def open_model(
     for other in fallbacks:  # They all get the same request.
         marker = first.cache_marker if first.cache_marker == other.cache_marker else None
         first = replace(
-            first, attachments=first.attachments & other.attachments, cache_marker=marker
+            first,
+            attachments=first.attachments & other.attachments,
+            takes_names=first.takes_names and other.takes_names,
+            cache_marker=marker,
         )
     if "cache_control" in str(bound_arguments(chat)):
         first = replace(first, cache_marker=None)
@@ -106,7 +109,8 @@ def _provider_of(model: Any) -> Provider:
     provider = next((BY_CLASS[kind] for kind in kinds if kind in BY_CLASS), GENERIC)
     if provider is GENERIC and is_openai(model):
         provider = providers.provider_at(model.openai_api_base or "https://api.openai.com")
-        return replace(provider, wants_all_reasoning=False)  # ChatOpenAI sends none back.
+        # ChatOpenAI sends no reasoning back, and the Responses API has no field for a name.
+        return replace(provider, wants_all_reasoning=False, takes_names=not model.use_responses_api)
     unmarked = provider.name == "Bedrock" and not _BEDROCK_CACHES.search(model.model_id)
     if unmarked or "cache_control" in getattr(model, "model_kwargs", ()):
         return replace(provider, cache_marker=None)

@@ -9,8 +9,3 @@ from chatkeep.nodes.state import State, Update
 def extract(state: State, config: RunnableConfig) -> Update:
     run_of(config).turn.run_upkeep("extract")
     return {}
-
-
-async def aextract(state: State, config: RunnableConfig) -> Update:
-    await run_of(config).turn.arun_upkeep("extract")
-    return {}

@@ -57,7 +57,7 @@ def _by_model(schema: type[BaseModel], text: str, run: Run, config: RunnableConf
     described = schema.model_json_schema()
     instructions = SystemMessage(_INSTRUCTIONS + json.dumps(described, ensure_ascii=False))
     try:
-        with run.replying():
+        with run.turn.settings.replying():
             answer = run.settings.model.complete(
                 [instructions, HumanMessage(text)],
                 config,

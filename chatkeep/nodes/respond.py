@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.concurrency import in_thread
@@ -10,51 +10,48 @@ from chatkeep.messages import identified
 from chatkeep.models.gauge import reported_tokens
 from chatkeep.nodes.run import Run, run_of
 from chatkeep.nodes.state import State, Update
+from chatkeep.nodes.tools import all_return_directly
 from chatkeep.request.repair import tool_calls
-from chatkeep.turn.retries import Fallbacks, acall_with_fallbacks, call_with_fallbacks
 
 
 def respond(state: State, config: RunnableConfig) -> Update:
-    if run_of(config).handoff:  # A tool has passed the conversation on, so no reply is due.
+    if (run := run_of(config)).handoff:  # A tool has passed the conversation on.
         return {}
-    run, fallbacks = _prepare(state, config)
-    ask = partial(run.settings.model.ask, run.settings.chat, config=config)
-    with run.replying():
-        return _finish(run, fallbacks, call_with_fallbacks(ask, fallbacks))
+    if _is_outdated(state, run):
+        run.turn.prepare(run.conversation(state), run.frame(state))
+    while True:
+        with run.turn.asking() as messages:
+            reply = run.settings.model.ask(run.settings.chat, messages, run.for_model(config))
+            break
+    return _finish(state, run, reply)
 
 
 async def arespond(state: State, config: RunnableConfig) -> Update:
-    if run_of(config).handoff:
+    if (run := run_of(config)).handoff:
         return {}
-    run, fallbacks = _prepare(state, config)
-    ask = partial(run.settings.model.aask, run.settings.chat, config=config)
-    with run.replying():
-        reply = await acall_with_fallbacks(ask, fallbacks)
+    if _is_outdated(state, run):
+        await run.turn.off_loop(
+            partial(run.turn.prepare, run.conversation(state), run.frame(state))
+        )
+    while True:
+        with run.turn.asking() as messages:
+            reply = await run.settings.model.aask(
+                run.settings.chat, messages, run.for_model(config)
+            )
+            break
     if run.settings.model.truncating and reported_tokens(reply):  # It may ask the server.
-        return await in_thread(_finish, run, fallbacks, reply)
-    return _finish(run, fallbacks, reply)
+        return await in_thread(_finish, state, run, reply)
+    return _finish(state, run, reply)
 
 
-def _prepare(state: State, config: RunnableConfig) -> tuple[Run, Fallbacks]:
-    run = run_of(config)
-    messages, frame, request = run.conversation(state), run.frame(state), state["request"]
-    if messages[-1].type == "tool":
-        request = run.turn.fit(messages, frame, state["recalled"])
-    if server := run.settings.model.truncating:
-        server.check_input(messages, run.turn.gauge)
-    return run, Fallbacks(run.turn, messages, frame, state["recalled"], request)
+def _is_outdated(state: State, run: Run) -> bool:
+    """Tools have answered since `trim` built the request, or the run began after `trim`."""
+    return run.resumed or len(state["request"].conversation) != len(run.conversation(state))
 
 
-def _finish(run: Run, fallbacks: Fallbacks, reply: BaseMessage) -> Update:
-    request, messages = fallbacks.request, fallbacks.conversation
-    server, gauge = run.settings.model.truncating, run.turn.gauge
-    if server and server.truncated(request.messages, reply, gauge):
-        server.check_input(messages, gauge)
-    else:
-        gauge.calibrate(request.messages, reply, fallbacks.frame.tools)
-    run.replied = not (run.settings.tools and isinstance(reply, AIMessage) and tool_calls(reply))
-    return {
-        "messages": identified([reply], {message.id for message in messages}),
-        "request": request.with_usage(reply),
-        "recalled": fallbacks.recalled,
-    }
+def _finish(state: State, run: Run, reply: BaseMessage) -> Update:
+    run.turn.answered(reply)
+    run.ending = not (run.settings.tools and tool_calls(reply))
+    run.returns_direct = all_return_directly(reply, run)
+    taken = {message.id for message in run.conversation(state)}
+    return {"messages": identified([reply], taken), "request": run.turn.request}

@@ -1,26 +1,14 @@
 """The graph's state. It stays small however long the thread is: the rest is in the archive."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from langchain_core.messages import BaseMessage
 from langgraph.channels import UntrackedValue
 from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
-from chatkeep.request.builder import Recalled, Request
-
-
-class Unsaved(UntrackedValue[Any]):
-    """A value that quotes other messages. It is never saved, so forgetting need not look for it.
-
-    A run that resumes is handed a fresh one along with its checkpoint.
-    """
-
-    def from_checkpoint(self, checkpoint: Any) -> Self:
-        channel = super().from_checkpoint(checkpoint)
-        if isinstance(checkpoint, Recalled | Request):
-            channel.update([checkpoint])
-        return channel
+from chatkeep.request.builder import Recalled
+from chatkeep.turn.requests import Prepared
 
 
 class Conversation(TypedDict):
@@ -32,9 +20,10 @@ class Conversation(TypedDict):
 
 class State(Conversation):
     fields: dict[str, Any] | None  # From `interpret`.
-    recalled: Annotated[Recalled, Unsaved]  # From `recall`.
-    request: Annotated[Request, Unsaved]  # From `trim`.
-    erasures: str  # In a subgraph, from `recall`. A paused turn cannot go on once it has changed.
+    # These two quote other messages. They are never saved, so forgetting need not look for them.
+    recalled: Annotated[Recalled, UntrackedValue]  # From `recall`.
+    request: Annotated[Prepared, UntrackedValue]  # From `trim`.
+    erasures: str  # In a subgraph, the fence. A paused turn cannot go on once it has changed.
     rewound_to: int | None  # Likewise: the message that the turn follows, if that is not the last.
 
 

@@ -18,10 +18,10 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from chatkeep.errors import ToolLimitError
-from chatkeep.messages import identified, storable
+from chatkeep.messages import identified, last_turn, storable
 from chatkeep.nodes.run import Run, run_of
 from chatkeep.nodes.state import State, Update
-from chatkeep.request.repair import split_turns, tool_calls
+from chatkeep.request.repair import tool_calls
 from chatkeep.turn.current_turn import running_tools_of
 
 _LAST_STEP = "Not run: the limit on tool calls is reached. Answer with what you have."
@@ -30,7 +30,7 @@ _LAST_STEP = "Not run: the limit on tool calls is reached. Answer with what you 
 def tools(state: State | list[ToolCall], config: RunnableConfig) -> Update:
     run = run_of(config)
     if not isinstance(state, list) and is_past_limit(state, run):
-        return _not_run(state)
+        return _not_run(state, run)
     with _running(run) as node:
         return _with_results(state, run, node.invoke(state, config))
 
@@ -38,29 +38,24 @@ def tools(state: State | list[ToolCall], config: RunnableConfig) -> Update:
 async def atools(state: State | list[ToolCall], config: RunnableConfig) -> Update:
     run = run_of(config)
     if not isinstance(state, list) and is_past_limit(state, run):
-        return _not_run(state)
+        return _not_run(state, run)
     with _running(run) as node:
         return _with_results(state, run, await node.ainvoke(state, config))
 
 
 def is_past_limit(state: State, run: Run) -> bool:
-    step = sum(message.type == "ai" for message in split_turns(state["messages"])[-1])
-    limit = run.settings.max_tool_steps
-    if step > limit + 1:
-        raise ToolLimitError(
-            f"The model still wanted tools after {limit} steps. Raise max_tool_steps, or ask for "
-            "less at once."
-        )
-    return step > limit
+    return _steps(state) > run.settings.max_tool_steps
 
 
-def ends_turn(state: State, run: Run) -> bool:
-    """As in `create_agent`: every tool that was called has `return_direct` set."""
-    reply = next(m for m in reversed(state["messages"]) if isinstance(m, AIMessage))
-    known = cast(ToolNode, run.settings.tools).tools_by_name
-    called = [known[call["name"]] for call in reply.tool_calls if call["name"] in known]
-    direct = bool(called) and all(tool.return_direct for tool in called)
-    return direct and not is_past_limit(state, run)
+def all_return_directly(reply: BaseMessage, run: Run) -> bool:
+    """As in `create_agent`, the turn then ends with their results."""
+    known = run.settings.tools.tools_by_name if run.settings.tools else {}
+    called = [known[call["name"]] for call in tool_calls(reply) if call["name"] in known]
+    return bool(called) and all(tool.return_direct for tool in called)
+
+
+def _steps(state: State) -> int:
+    return sum(message.type == "ai" for message in last_turn(state["messages"]))
 
 
 @contextmanager
@@ -69,12 +64,18 @@ def _running(run: Run) -> Iterator[ToolNode]:
         with running_tools_of(run.turn):
             yield cast(ToolNode, run.settings.tools)
     except GraphInterrupt:
-        run.paused = True
+        run.ending = True
         raise
+    run.ending |= run.returns_direct
 
 
-def _not_run(state: State) -> Update:
-    calls = tool_calls(cast(AIMessage, state["messages"][-1]))
+def _not_run(state: State, run: Run) -> Update:
+    if _steps(state) > (limit := run.settings.max_tool_steps) + 1:
+        raise ToolLimitError(
+            f"The model still wanted tools after {limit} steps. Raise max_tool_steps, or ask for "
+            "less at once."
+        )
+    calls = tool_calls(state["messages"][-1])
     return {"messages": identified([_failure(call["id"], _LAST_STEP) for call in calls], ())}
 
 
@@ -83,7 +84,7 @@ def _with_results(state: State | list[ToolCall], run: Run, output: Any) -> Updat
     messages = [] if isinstance(state, list) else state["messages"]
     invalid = cast(AIMessage, messages[-1]).invalid_tool_calls if messages else ()
     results = [_failure(call["id"], "The arguments were not valid JSON.") for call in invalid]
-    taken = {*run.turn.window.positions, *(message.id for message in messages)}
+    taken = {*run.turn.base.window.positions, *(message.id for message in messages)}
     for update in output if isinstance(output, list) else [output]:
         if isinstance(update, Command) and update.graph == Command.PARENT:
             results += [message for message in _hand_off(run, update) if message.id not in taken]
@@ -96,8 +97,7 @@ def _hand_off(run: Run, command: Command[Any]) -> list[BaseMessage]:
     """The parent gets the same ids as the archive, so that its copy is recognised later."""
     if messages := identified(_messages(command.update), ()):
         command = replace(command, update={**cast(Update, command.update), "messages": messages})
-    if run.draft is None:
-        run.handoff = command
+    run.hand_off(command)
     return messages
 
 

@@ -1,10 +1,10 @@
 """Builds a request that fits the budget. It is a view of the history, so nothing is deleted."""
 
 import logging
+from functools import partial
 
 from langchain_core.runnables import RunnableConfig
 
-from chatkeep.concurrency import in_thread
 from chatkeep.nodes.run import run_of
 from chatkeep.nodes.state import State, Update
 
@@ -15,7 +15,8 @@ _LONG = 20_000
 
 def trim(state: State, config: RunnableConfig) -> Update:
     run = run_of(config)
-    request = run.turn.fit(run.conversation(state), run.frame(state), state["recalled"])
+    recalled = state.get("recalled") if run.resumed else state["recalled"]
+    request = run.turn.prepare(run.conversation(state), run.frame(state), recalled)
     report = request.report
     if run.context and report["left_out"]["messages"] and not report["recent_messages"]:
         logger.warning("The context leaves no room for earlier turns. Raise the budget.")
@@ -23,6 +24,7 @@ def trim(state: State, config: RunnableConfig) -> Update:
 
 
 async def atrim(state: State, config: RunnableConfig) -> Update:
-    if any(len(message.text) > _LONG for message in state["messages"][-3:]):
-        return await in_thread(trim, state, config)  # Counting it would hold up the event loop.
+    run = run_of(config)
+    if run.resumed or any(len(message.text) > _LONG for message in state["messages"][-3:]):
+        return await run.turn.off_loop(partial(trim, state, config))  # Or the loop would wait.
     return trim(state, config)

@@ -15,14 +15,14 @@ _NO_INPUT = "(no message)"
 def assemble(messages: Sequence[BaseMessage], *, answered: bool = False) -> list[BaseMessage]:
     """One system message first, then roles that alternate from a user's message.
 
-    The result ends on what the model should answer or, if `answered`, on a reply.
+    If `answered`, the result ends on a reply.
     """
     system: dict[str, BaseMessage] = {}
     runs: list[list[BaseMessage]] = []
     previous = ""
     for message in messages:
         if (kind := message.type) == "system":
-            system.setdefault(message.text, message)
+            system[message.text] = system.pop(message.text, message)  # A repeat counts as newer.
             continue
         if (previous, kind) == ("tool", "human"):
             runs.append([AIMessage(NO_REPLY)])
@@ -36,13 +36,21 @@ def assemble(messages: Sequence[BaseMessage], *, answered: bool = False) -> list
         dialogue.insert(0, HumanMessage(_NO_INPUT))
     if answered and dialogue and dialogue[-1].type != "ai":
         dialogue.append(AIMessage(NO_REPLY))
-    if not answered and (not dialogue or dialogue[-1].type == "ai"):
+    if not (answered or dialogue):
         dialogue.append(HumanMessage(_NO_INPUT))
     return [_merged(list(system.values()), fields_of=0), *dialogue] if system else dialogue
 
 
 def signed(name: str | None, content: Any) -> Any:
-    return f"{name}: {inert(content)}" if name and isinstance(content, str) else content
+    if not name:
+        return content
+    if isinstance(content, str):
+        return f"{name}: {inert(content)}"
+    blocks = blocks_of(HumanMessage(content))
+    inert_blocks = (
+        b | {"text": inert(b["text"])} if b.get("type") == "text" else b for b in blocks
+    )
+    return [{"type": "text", "text": f"{name}: "}, *inert_blocks]
 
 
 def _merged(run: list[BaseMessage], fields_of: int = -1) -> BaseMessage:

@@ -5,7 +5,7 @@ with the summary and facts, then the recent turns, then the excerpts with the in
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
@@ -37,6 +37,7 @@ class Report(TypedDict):
     summary: NotRequired[int]  # Its checksum.
     reported_tokens: NotRequired[int]
     cached_tokens: NotRequired[int]
+    node: NotRequired[str]  # The agent's place in a parent graph.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Recalled:
     settled: int = 0  # How many of the facts stood in the system message at the last summary.
     allowance: int = 0  # The most tokens that the excerpts may take.
     fact_ids: Mapping[Fact, int] = field(default_factory=dict)
+    settling: tuple[int, int] | None = None  # The thread's `settled_at` and `settled_facts`.
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Materials:
     recalled: Recalled = field(default_factory=Recalled)
     last_time: str | None = None  # Of the message before the current turn.
     length: int = 0  # How many stored messages come before the current turn.
+    opening: Sequence[BaseMessage] = ()  # The thread's first system messages,
+    latest: Sequence[BaseMessage] = ()  # and its last.
 
 
 @dataclass(frozen=True)
@@ -78,17 +82,6 @@ class Request:
         """The part that could be left out."""
         return sum(self.report["parts"][p] for p in ("summary", "facts", "recent", "recalled"))
 
-    def with_usage(self, reply: BaseMessage) -> "Request":
-        """Add what the provider reported for this request."""
-        usage = reply.usage_metadata if isinstance(reply, AIMessage) else None
-        if not usage:
-            return self
-        report = self.report.copy()
-        report["reported_tokens"] = usage["input_tokens"]
-        if (cached := usage.get("input_token_details", {}).get("cache_read")) is not None:
-            report["cached_tokens"] = cached
-        return replace(self, report=report)
-
 
 def build(materials: Materials, shares: Shares) -> Request:
     """Parts are counted apart, and joining them can add a little, so the whole is checked."""
@@ -103,7 +96,8 @@ def build(materials: Materials, shares: Shares) -> Request:
 def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request, int]:
     presenter, frame, recalled = materials.presenter, materials.frame, materials.recalled
     counter = presenter.counter
-    prompt = counter.messages(frame.before) + (frame.chain_tokens or 0)
+    opening, latest = _instructions(materials, shares.total // 2)
+    prompt = counter.messages([*frame.before, *opening, *latest]) + (frame.chain_tokens or 0)
     tool_tokens = counter.text(frame.tools)
     room = shares.total - shares.tool_loop - slack - prompt - tool_tokens
     # Large tool results leave a quarter of the room to the conversation that they belong to.
@@ -130,7 +124,7 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
             parts[part] -= tokens
             parts["context"] = parts.get("context", 0) + tokens
 
-    shown = [message for turn in recent for message in turn.shown]
+    shown = [*opening, *(message for turn in recent for message in turn.shown), *latest]
     stable, changing = [t for t in (summary, facts) if t], [t for t in (more_facts, quotation) if t]
     if frame.chain_tokens is None:
         kind = HumanMessage if frame.system_is_foreign else SystemMessage
@@ -142,7 +136,7 @@ def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request,
         )
     else:
         # A second system message would be refused, and the input is not ours to change.
-        messages = assemble([*_aside(stable), *shown, *_aside(changing)], answered=True)
+        messages = assemble([*_aside([today, *stable]), *shown, *_aside(changing)], answered=True)
         outside = prompt + input_tokens
     stored = sum(len(turn.stored) for turn in recent)
     report = Report(
@@ -181,6 +175,19 @@ def extended(request: Request, step: list[BaseMessage], presenter: Presenter, do
     return Request([*request.messages, *shown], request.report | {"parts": parts})
 
 
+def _instructions(materials: Materials, room: int) -> list[list[BaseMessage]]:
+    """The stored system messages that stay in force, unless this request has them anyway."""
+    counter, sent = materials.presenter.counter, (*materials.frame.before, *materials.current)
+    said = {message.text for message in sent if message.type == "system"}
+    groups: list[list[BaseMessage]] = [[], []]
+    for group, messages in zip(groups, (materials.opening, materials.latest), strict=True):
+        for message in messages:
+            if message.text not in said and (text := counter.clip(message.text, room).strip()):
+                group.append(SystemMessage(text))
+                room -= counter.message(group[-1])
+    return groups
+
+
 def _size(text: str, counter: TokenCounter) -> int:
     return counter.text(f"{text}\n\n") if text else 0
 
@@ -191,7 +198,8 @@ def _today(presenter: Presenter, room: int) -> str:
 
 
 def _aside(texts: Sequence[str]) -> list[BaseMessage]:
-    return [HumanMessage("\n\n".join(texts)), AIMessage("OK.")] if texts else []
+    text = "\n\n".join(filter(None, texts))
+    return [HumanMessage(text), AIMessage("OK.")] if text else []
 
 
 def _count_missing(found: Sequence[Excerpt], chosen: Sequence[Excerpt]) -> int:

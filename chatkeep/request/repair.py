@@ -31,6 +31,7 @@ from chatkeep.messages import (
 )
 from chatkeep.models.echoes import ECHO
 from chatkeep.models.providers import GENERIC, Provider
+from chatkeep.models.replies import is_suspended
 from chatkeep.request.assembly import NO_REPLY, signed
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # All that OpenAI allows.
@@ -48,8 +49,10 @@ def split_turns(messages: Sequence[BaseMessage]) -> list[list[BaseMessage]]:
     return turns
 
 
-def tool_calls(message: AIMessage) -> list[ToolCall]:
+def tool_calls(message: BaseMessage) -> list[ToolCall]:
     """The calls, with no arguments for those whose arguments could not be parsed."""
+    if not isinstance(message, AIMessage):
+        return []
     return message.tool_calls + [
         ToolCall(name=call["name"] or "unknown", args={}, id=call["id"])
         for call in message.invalid_tool_calls
@@ -97,6 +100,8 @@ class Repairer:
         if not isinstance(content, str):
             content = self._content(message, current)
         if content if isinstance(content, list) else content.strip():
+            if message.name and not self.provider.takes_names:
+                message, content = _unnamed(message), signed(message.name, content)
             yield _rebuilt(HumanMessage, message, content, keep_fields=current)
 
     def _content(self, message: BaseMessage, current: bool) -> Any:
@@ -147,7 +152,12 @@ class Repairer:
 
     def _answer(self, message: AIMessage, current: bool) -> list[BaseMessage]:
         content = _plain_content(message)
-        if isinstance(content, str) and not content.strip():
+        # A reply that the provider has paused may be all calls of its own tools.
+        if (
+            isinstance(content, str)
+            and not content.strip()
+            and not (current and is_suspended(message))
+        ):
             return []
         if self.provider.wants_all_reasoning and (extra := self._reasoning(message)):
             return [AIMessage(content, id=message.id, additional_kwargs=extra)]
@@ -202,6 +212,10 @@ def _plain_content(message: AIMessage) -> Any:
         ]
     # Citations split a sentence into blocks, so nothing goes between them.
     return message.text if texts and not attachments(message) else readable(message.content)
+
+
+def _unnamed(message: BaseMessage) -> BaseMessage:
+    return message.model_copy(update={"name": None})
 
 
 def _as_text(call: ToolCall) -> str:

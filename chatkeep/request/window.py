@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
@@ -31,12 +32,6 @@ class PastTurn:
         self.has_results = any(message.type == "tool" for message in self.stored)
 
 
-class Measured(NamedTuple):
-    messages: list[BaseMessage]
-    turns: list[PastTurn]
-    manner: object  # `Presenter.manner`, when they were measured.
-
-
 @dataclass(frozen=True)
 class Presenter:
     counter: TokenCounter
@@ -58,6 +53,8 @@ class Presenter:
             allowed = (
                 stored if visible is None else [visible[m.id] for m in stored if m.id in visible]
             )
+            if not (turns or window.before):  # Those that open the thread stand beside the prompt.
+                allowed = list(dropwhile(lambda message: message.type == "system", allowed))
             shown = self.repairer.earlier(allowed)
             shown = self.cut_results(shown, result_limit)
             first, last = (window.positions.get(str(stored[end].id), 0) for end in (0, -1))

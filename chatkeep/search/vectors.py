@@ -1,7 +1,6 @@
 """Recall by meaning. It is an aid: when the embedder fails, turns go on and it catches up later."""
 
 import logging
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -70,10 +69,6 @@ class Vectors:
             thread = Thread(name, number, scope, last_seq=last)
             self._embed_after(thread, max(done, last - REACH), embedder)
         return bool(lagging)
-
-    @staticmethod
-    def batches(messages: int) -> int:
-        return math.ceil(messages / _BATCH)
 
     def _embed(self, texts: list[str]) -> list[bytes]:
         batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))

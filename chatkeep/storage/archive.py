@@ -16,6 +16,7 @@ from chatkeep.storage.records import THREAD_SPAN, Branch, Stored, Thread, encode
 
 _PAGE = 200
 _LARGE_BYTES = 20_000
+_INSTRUCTIONS = 8
 _FACT_COLUMNS = """
     topic, name, value, quote, rank, speaker, ended_by, ended_at, correction, muted, shelved,
     borrowed
@@ -60,6 +61,11 @@ def all_times(db: Database, thread: Thread) -> list[str]:
     return [time for (time,) in db.rows(sql, *thread.span)]
 
 
+def all_ids(db: Database, thread: Thread) -> list[str]:
+    sql = "SELECT uid FROM chatkeep_messages WHERE address BETWEEN ? AND ?"
+    return [uid for (uid,) in db.rows(sql, *thread.span)]
+
+
 def live(thread: Thread) -> Branch:
     return Branch(thread, thread.head)
 
@@ -100,6 +106,21 @@ def following(db: Database, thread: Thread, seq: int, count: int) -> list[Stored
     return select(db, clause, thread.address(seq), thread.address(thread.head), count)
 
 
+def instructions(db: Database, branch: Branch) -> tuple[list[Stored], list[Stored]]:
+    """The system messages that open the branch, and the latest run of any others."""
+    thread = branch.thread
+    clause = "WHERE IS_SYSTEM AND address BETWEEN ? AND ? ORDER BY address"
+    span = thread.address(0), thread.address(branch.head)
+    rows = select(db, f"{clause} DESC LIMIT ?", *span, _INSTRUCTIONS)[::-1] if branch.head else []
+    if len(rows) == _INSTRUCTIONS:
+        rows[:0] = select(db, f"{clause} LIMIT ?", span[0], rows[0].address - 1, _INSTRUCTIONS)
+    opening, later = list[Stored](), list[Stored]()
+    for row in rows:
+        if row.fields["type"] == "system" and branch.holds(row.address, row.live):
+            (opening if row.parent == (opening[-1].seq if opening else 0) else later).append(row)
+    return opening, [row for row in later if row.turn == later[-1].turn]
+
+
 def with_uid(db: Database, thread: Thread, uid: str) -> list[Stored]:
     """By the index, which holds only the start of an id."""
     clause = "WHERE substr(uid, 1, 64) = ? AND uid = ? AND address + 0 BETWEEN ? AND ?"
@@ -124,11 +145,13 @@ def with_id(db: Database, thread: Thread | None, message_id: str) -> list[Stored
     return [row for row in rows if message_id in (row.uid, row.public_id)]
 
 
-def stored_ids(db: Database, thread: Thread, uids: list[str], live_only: bool = False) -> set[str]:
+def stored_ids(db: Database, thread: Thread, uids: list[str]) -> set[str]:
+    if not (uids and thread.id):
+        return set()
     rows = db.rows(
         "SELECT uid FROM chatkeep_messages WHERE substr(uid, 1, 64) IN LIST(?) "
-        "AND address + 0 BETWEEN ? AND ? AND live >= ?",
-        *([uid[:64] for uid in uids], *thread.span, int(live_only)),
+        "AND address + 0 BETWEEN ? AND ?",
+        *([uid[:64] for uid in uids], *thread.span),
     )
     return {uid for (uid,) in rows} & set(uids)
 

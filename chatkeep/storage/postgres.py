@@ -31,6 +31,7 @@ class PostgresDatabase(Database):
         "EACH(?)": "(SELECT unnest(?::bigint[]) AS value)",
         "SERIAL KEY": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         "BLOB": "BYTEA",
+        "IS_SYSTEM": """strpos(body, '"type":"system"') > 0""",
         "BODY_BYTES": "octet_length(body)",
         "CLUSTERED": "",
         "LIKELY(": "(",

@@ -64,7 +64,7 @@ class Thread:
     settled_at: int = -1  # until the summary has moved on from this seq.
     quotes: int = 0  # 1 if it has had checkpoints from inside a turn, which may quote others.
     sent_summary: int = 0  # The checksum of the last summary that a report has named.
-    host_erasures: str = "0 0"  # `hosts.erasures`, when a host's turn was last stored.
+    host_erasures: str = "0 0"  # The fence, when a host's turn was last stored.
     notes: Notes = field(default_factory=blank_notes)
     updated_at: str | None = None
     title: str | None = None
@@ -79,6 +79,10 @@ class Thread:
         self.notes = notes
         self.edits += 1
         self.summary_due = 0
+
+    def without_messages(self) -> "Thread":
+        """A thread that is not stored, in the same scope."""
+        return Thread(self.name, scope=self.scope, user_id=self.user_id, erasures=self.erasures)
 
     def address(self, seq: int) -> int:
         return self.id * THREAD_SPAN + seq

@@ -12,6 +12,11 @@ from typing import Any
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Stored, Thread
 
+_LIVE = (
+    "chatkeep_reports r JOIN chatkeep_messages m ON m.address = r.address "
+    "WHERE r.address BETWEEN ? AND ? AND m.live = 1"
+)
+
 
 def checksum(summary: str) -> int:
     return len(summary) << 32 | zlib.crc32(summary.encode())
@@ -39,8 +44,7 @@ def carry_over(db: Database, pairs: list[tuple[Stored, Stored]]) -> None:
 
 def latest(db: Database, thread: Thread) -> dict[str, Any] | None:
     stored = db.value(
-        "SELECT r.report FROM chatkeep_reports r JOIN chatkeep_messages m ON m.address = r.address "
-        "WHERE r.address BETWEEN ? AND ? AND m.live = 1 ORDER BY r.address DESC LIMIT 1",
+        f"SELECT r.report FROM {_LIVE} ORDER BY r.address DESC LIMIT 1",
         *(thread.address(0), thread.address(thread.head)),
     )
     return stored and dict(json.loads(stored))
@@ -49,6 +53,12 @@ def latest(db: Database, thread: Thread) -> dict[str, Any] | None:
 def at(db: Database, address: int) -> dict[str, Any] | None:
     stored = db.value("SELECT report FROM chatkeep_reports WHERE address = ?", address)
     return stored and dict(json.loads(stored))
+
+
+def any_in(db: Database, thread: Thread, first: int, last: int | None = None) -> bool:
+    """Whether a reply that was generated here is live between these seqs."""
+    sql = f"SELECT 1 FROM {_LIVE} LIMIT 1"
+    return bool(db.rows(sql, thread.address(first), thread.address(last or thread.head)))
 
 
 def summary(db: Database, thread: Thread, number: int) -> str:

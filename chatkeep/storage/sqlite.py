@@ -46,6 +46,7 @@ class SqliteDatabase(Database):
         "SERIAL KEY": "INTEGER PRIMARY KEY AUTOINCREMENT",
         "BIGINT": "INTEGER",
         "BODY_BYTES": "length(CAST(body AS BLOB))",
+        "IS_SYSTEM": """instr(body, '"type":"system"') > 0""",
         "CLUSTERED": "WITHOUT ROWID",
     }
 

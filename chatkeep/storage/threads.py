@@ -116,8 +116,27 @@ def for_user(db: Database, name: str, user_id: str | None) -> Thread:
     )
 
 
+def refuse_empty_id(thread: Thread) -> Thread:
+    """An imported thread may have an empty id, so refuse only a new one."""
+    if not (thread.id or thread.name):
+        raise UsageError("thread_id is empty, which would make strangers share one thread.")
+    return thread
+
+
+def created_meanwhile(db: Database, thread: Thread) -> Thread | None:
+    """The empty row that setting a fact has made, while the thread's first turn ran."""
+    found = thread if thread.id else for_user(db, thread.name, thread.user_id)
+    if thread.id or not found.id or found.revision or not _not_erased(db, thread):
+        return None
+    # The turn has read its user's scope, and must be refused if part of that is gone.
+    in_scope = not thread.scope or user_scope(db, str(thread.user_id)).erasures == thread.erasures
+    return found if in_scope else None
+
+
 def reserve(db: Database, thread: Thread) -> None:
     """Keep a thread that is not stored for its user, unless either was forgotten meanwhile."""
+    if thread.id or thread.user_id is None:
+        return
     with db.transaction():
         if not named(db, thread.name).id and _not_erased(db, thread):
             tombstones.reserve(db, thread.name, new_scope(db, thread.user_id))
@@ -211,26 +230,18 @@ def set_title(db: Database, thread: Thread, title: str | None) -> None:
     db.rows("UPDATE chatkeep_threads SET title = ? WHERE id = ?", title, thread.id)
 
 
-def set_paused_request(db: Database, thread: Thread, request: str | None) -> None:
-    db.rows("UPDATE chatkeep_threads SET paused_request = ? WHERE id = ?", request, thread.id)
+def set_paused_turn(
+    db: Database, thread: Thread, request: str | None, values: Mapping[str, str]
+) -> None:
+    """Its last request, and what its input gave for the prompt's variables, until it ends."""
+    sql = "UPDATE chatkeep_threads SET paused_request = ?, paused_values = ? WHERE id = ?"
+    db.rows(sql, request, json.dumps(values) if values else None, thread.id)
 
 
-def paused_request(db: Database, thread: Thread) -> str | None:
-    found: str | None = db.value(
-        "SELECT paused_request FROM chatkeep_threads WHERE id = ?", thread.id
-    )
-    return found
-
-
-def set_paused_values(db: Database, thread: Thread, values: Mapping[str, str]) -> None:
-    """What the input gave for the prompt's variables. It is kept only until the turn ends."""
-    sql = "UPDATE chatkeep_threads SET paused_values = ? WHERE id = ?"
-    db.rows(sql, json.dumps(values) if values else None, thread.id)
-
-
-def paused_values(db: Database, thread: Thread) -> dict[str, str]:
-    stored = db.value("SELECT paused_values FROM chatkeep_threads WHERE id = ?", thread.id)
-    return dict(json.loads(stored or "{}"))
+def paused_turn(db: Database, thread: Thread) -> tuple[str | None, dict[str, str]]:
+    sql = "SELECT paused_request, paused_values FROM chatkeep_threads WHERE id = ?"
+    request, values = next(iter(db.rows(sql, thread.id)), (None, None))
+    return request, json.loads(values or "{}")
 
 
 def drop_paused_requests(db: Database, scope: int) -> None:

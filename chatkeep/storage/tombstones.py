@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from chatkeep.storage.database import Database
 
-Kind = Literal["thread", "user", "database", "dropped"]
+Kind = Literal["thread", "user", "database", "erased", "dropped"]
 
 
 class Origin(NamedTuple):
@@ -53,27 +53,38 @@ def adopt(db: Database, marks: dict[str, Origin]) -> None:
                 _put(db, key, "imported")
 
 
-def fingerprint(said: str, reply: str) -> int:
-    """Enough to recognise a forgotten exchange in a client's copy, and too little to restore it.
+def add(db: Database, kind: Kind, thread_name: str, ids: Iterable[str]) -> None:
+    """Remember messages' ids: of the "erased", or of those "dropped" with their turn."""
+    db.rows(
+        "INSERT INTO chatkeep_fingerprints SELECT ?, value FROM EACH(?) WHERE true "
+        "ON CONFLICT DO NOTHING",
+        *(digest(kind, thread_name), sorted(map(_hashed, ids))),
+    )
 
-    It holds the two lengths and four bits of a checksum. A full hash of a short text, such as a
-    phone number, could be reversed by trying every one.
+
+def among(db: Database, kind: Kind, thread_name: str, ids: Iterable[str]) -> set[str]:
+    by_hash = {_hashed(uid): uid for uid in ids}
+    sql = (
+        "SELECT fingerprint FROM chatkeep_fingerprints WHERE digest = ? AND fingerprint IN LIST(?)"
+    )
+    found = db.rows(sql, digest(kind, thread_name), list(by_hash)) if by_hash else []
+    return {by_hash[number] for (number,) in found}
+
+
+def _hashed(uid: str) -> int:
+    return int.from_bytes(hashlib.sha256(uid.encode(errors="replace")).digest()[:7])
+
+
+def may_predate_ids(db: Database, thread_name: str, said: str, reply: str) -> bool:
+    """Whether a thread that has forgotten something could have had this exchange, under no id.
+
+    Format 1 kept nothing of what it forgot. Format 2 kept two lengths and four bits of a checksum.
     """
-    checksum = zlib.crc32(f"{said}\n{reply}".encode(errors="replace")) & 0xF
-    return (len(said) & 0xFFFFFF) << 28 | (len(reply) & 0xFFFFFF) << 4 | checksum
-
-
-def add_fingerprints(
-    db: Database, thread_name: str, found: Iterable[int], kind: Kind = "thread"
-) -> None:
-    key = digest(kind, thread_name)
-    new = set(found) - fingerprints(db, thread_name, kind)
-    db.insert("chatkeep_fingerprints", [(key, number) for number in new])
-
-
-def fingerprints(db: Database, thread_name: str, kind: Kind = "thread") -> set[int]:
     sql = "SELECT fingerprint FROM chatkeep_fingerprints WHERE digest = ?"
-    return {number for (number,) in db.rows(sql, digest(kind, thread_name))}
+    if kept := db.rows(sql, digest("thread", thread_name)):
+        checksum = zlib.crc32(f"{said}\n{reply}".encode(errors="replace")) & 0xF
+        return ((len(said) & 0xFFFFFF) << 28 | (len(reply) & 0xFFFFFF) << 4 | checksum,) in kept
+    return not db.rows(f"{sql} LIMIT 1", digest("erased", thread_name))
 
 
 def count_erasure(db: Database, kind: Kind, name: str) -> None:

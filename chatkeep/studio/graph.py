@@ -16,18 +16,23 @@ from chatkeep.graph.compiled import ChatGraph
 from chatkeep.graph.session import Session
 from chatkeep.storage.records import Thread
 from chatkeep.studio.states import MOST_MESSAGES, States, transcript
+from chatkeep.turn.turn import Turn
 
 _CLIENTS_LIMIT = 10
 
 
 class ServedGraph(ChatGraph):
-    def __init__(self, *, default_user: str | None, **attributes: Any) -> None:
+    def __init__(self, *, ids: Any, **attributes: Any) -> None:
         super().__init__(**attributes)
-        self.default_user = default_user
+        self.ids = ids
 
-    def _session(self, call: Call) -> Session:
-        """Chat clients send no user."""
-        return super()._session(call._replace(user_id=call.user_id or self.default_user))
+    def _turn(self, call: Call) -> Turn:
+        """Chat clients send no user, and the server knows a thread only by a UUID."""
+        name, user = self.ids.stored_name(call.thread_id), call.user_id or self.ids.user_id
+        return super()._turn(call._replace(thread_id=name, user_id=user))
+
+    async def _asession_for(self, *given: Any) -> Session:
+        return await in_thread(self._session_for, *given)
 
     def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
         thread, states = self._states(config)
@@ -77,10 +82,10 @@ class ServedGraph(ChatGraph):
     ) -> AsyncGenerator[Any, None]:
         """Each state in the stream gets the messages from before its window."""
         async with aclosing(chunks):
-            window = session.turn.window
+            window = session.turn.base.window
             room = max(MOST_MESSAGES - len(window.messages), 0)
             rows = await in_thread(
-                transcript, self.memory.db, session.turn.thread, window.before, room
+                transcript, self.memory.db, session.turn.base.thread, window.before, room
             )
             earlier = [*(row.message() for row in rows), *window.messages]
             async for chunk in chunks:

@@ -57,7 +57,7 @@ def shared() -> tuple[ChatGraph, ThreadIds]:
     graph = graph_from(environment, keep_checkpoints=_KEPT_STEPS, background=False)
     ids = ThreadIds(graph.memory, environment.user)
     # The server refuses a graph that has a checkpointer. Runs reach the database all the same.
-    changes = {"checkpointer": None, "stored_name": ids.stored_name, "default_user": ids.user_id}
+    changes = {"checkpointer": None, "ids": ids}
     attributes: dict[str, Any] = {
         name: value for name, value in vars(graph).items() if name != "__orig_class__"
     }

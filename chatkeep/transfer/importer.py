@@ -22,7 +22,7 @@ from chatkeep.transfer.decoding import decode
 from chatkeep.transfer.sources.options import SourceOptions
 from chatkeep.transfer.spool import Spool, Spooled
 from chatkeep.transfer.times import DateOrder, read_time
-from chatkeep.turn import appending
+from chatkeep.turn import storing
 
 _BATCH_MESSAGES = 5000
 _BATCH_CHARACTERS = 8_000_000
@@ -210,7 +210,7 @@ class _Writer:
             return
         db = self.memory.db
         with db.transaction():
-            appending.append(db, thread, batch)
+            storing.append(db, thread, batch)
             tombstones.mark(db, "thread", thread.name, "imported")
             if extras:
                 portable.restore(db, thread, extras)

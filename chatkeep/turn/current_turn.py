@@ -3,30 +3,27 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.errors import UsageError
-from chatkeep.storage.database import Database
-
-if TYPE_CHECKING:
-    from chatkeep.turn.turn import Turn
+from chatkeep.turn.base import Resources
+from chatkeep.turn.turn import Turn
 
 TURN_KEY = "__chatkeep_turn"  # Keys that start with two underscores stay out of checkpoints.
-_turns: ContextVar[tuple["Turn", ...]] = ContextVar("chatkeep_turns", default=())
+_turns: ContextVar[tuple[Turn, ...]] = ContextVar("chatkeep_turns", default=())
 
 
-def enter(turn: "Turn") -> None:
+def enter(turn: Turn) -> None:
     _turns.set((*_turns.get(), turn))
 
 
-def leave(turn: "Turn") -> None:
+def leave(turn: Turn) -> None:
     _turns.set(tuple(other for other in _turns.get() if other is not turn))
 
 
 @contextmanager
-def running_tools_of(turn: "Turn") -> Iterator[None]:
+def running_tools_of(turn: Turn) -> Iterator[None]:
     token = _turns.set((turn,))
     try:
         yield
@@ -34,12 +31,12 @@ def running_tools_of(turn: "Turn") -> Iterator[None]:
         _turns.reset(token)
 
 
-def is_inside_turn(db: Database, thread_id: str) -> bool:
-    around = (turn for turn in _turns.get() if not turn.stored)
-    return any(turn.thread_id == thread_id and turn.memory.db.same_as(db) for turn in around)
+def running_on(memory: Resources, thread_id: str) -> Turn | None:
+    around = (turn for turn in _turns.get() if not turn.stored and turn.thread_id == thread_id)
+    return next((turn for turn in around if turn.memory.db.same_as(memory.db)), None)
 
 
-def turn_of(config: RunnableConfig) -> "Turn":
+def turn_of(config: RunnableConfig) -> Turn:
     given = config.get("configurable", {})
     turns = [given[TURN_KEY]] if TURN_KEY in given else list(_turns.get())
     if len(turns) > 1:  # Generators that take turns share one context, so the last may not be ours.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from itertools import chain
 
 from langchain_core.messages import BaseMessage
 
@@ -28,60 +28,59 @@ from chatkeep.search.ranking import Excerpt, Ranker
 from chatkeep.search.terms import comparable
 from chatkeep.storage import archive, threads
 from chatkeep.storage.records import THREAD_SPAN
-
-if TYPE_CHECKING:
-    from chatkeep.turn.turn import Turn
+from chatkeep.turn.base import Base
 
 _TOKENS_PER_CANDIDATE = 10  # Fewer than an excerpt takes, so that there is some choice.
 _GLANCE_DEPTH = 240
 _LAST_MESSAGES = 12
 
 
-def recall(turn: "Turn", conversation: list[BaseMessage], frame: Frame) -> Recalled:
-    db, thread = turn.memory.db, turn.thread
-    if not thread.scope:
-        thread.settled_at = 0
-        return Recalled()
-    past, current = turn.split(conversation)
+def recall(base: Base, conversation: list[BaseMessage], frame: Frame) -> Recalled:
+    db, thread = base.db, base.thread
+    if not thread.scope or base.settings.whole_history:
+        return Recalled(settling=(0, 0))
+    past, current = base.split(conversation)
     text = readable(last_input(current).content)
-    rows, ahead = fact_table.standing(db, turn.branch), _ahead(turn, current)
-    shown = _surely_shown(turn, past, current, frame, ahead)
+    rows, ahead = fact_table.standing(db, base.branch), _ahead(base, current)
+    shown = _surely_shown(base, past, current, frame, ahead)
     query, found, allowance = Query(), list[Excerpt](), 0
     if (rows or shown is not None) and (need := need_of(text)) is not Need.NONE:
         previous = "\n".join(message.text for last in past[-1:] for message in last.shown)
-        query = query_for(text, previous[:500], turn.clock.today, speakers(turn))
+        query = query_for(text, previous[:500], base.presenter.clock.today, speakers(base))
         if shown is not None:
-            found, allowance = _within_need(turn, query, need, shown, ahead)
+            found, allowance = _within_need(base, query, need, shown, ahead)
 
-    if thread.settled_at != turn.notes["summarized"]:  # The system message is changing anyway.
-        thread.settled_facts = max((row.id for row in rows), default=0)
-        thread.settled_at = turn.notes["summarized"]
+    settling = thread.settled_at, thread.settled_facts
+    if thread.settled_at != base.notes["summarized"]:  # The system message is changing anyway.
+        settling = base.notes["summarized"], max((row.id for row in rows), default=0)
     rows = [
         row
         for row in fact_table.distinct(rows)
-        if turn.settings.facts is not False or not row.address
+        if base.settings.facts is not False or not row.address
     ]
-    known = [replace(row.fact, created_at=turn.clock.day(row.fact.created_at)) for row in rows]
-    settled = sum(row.id <= thread.settled_facts for row in rows)
+    known = [
+        replace(row.fact, created_at=base.presenter.clock.day(row.fact.created_at)) for row in rows
+    ]
+    settled = sum(row.id <= settling[1] for row in rows)
     ids = {fact: row.id for fact, row in zip(known, rows, strict=True)}
-    return Recalled(known, found, query.terms, settled, allowance, ids)
+    return Recalled(known, found, query.terms, settled, allowance, ids, settling)
 
 
-def _ahead(turn: "Turn", current: list[BaseMessage]) -> range:
+def _ahead(base: Base, current: list[BaseMessage]) -> range:
     """The stored addresses from this turn's start on. It has some if it replaces an earlier one.
 
     Recall skips them: as a perfect match, the question itself would make all others look weak.
     """
-    stored = turn.window.positions.get(str(current[0].id)) if current else None
-    first, thread = stored or turn.branch.head + 1, turn.thread
+    stored = base.window.positions.get(str(current[0].id)) if current else None
+    first, thread = stored or base.branch.head + 1, base.thread
     return range(thread.address(first), thread.address(thread.last_seq + 1))
 
 
 def _within_need(
-    turn: "Turn", query: Query, need: Need, shown: range, ahead: range
+    base: Base, query: Query, need: Need, shown: range, ahead: range
 ) -> tuple[list[Excerpt], int]:
     """The excerpts, and the most tokens that they may take."""
-    lookup, allowance = Lookup(turn.memory.db, turn.thread, skipped=ahead), turn.shares.recall
+    lookup, allowance = Lookup(base.db, base.thread, skipped=ahead), base.shares.recall
     if need is Need.UNSURE:
         promising = partial(could_earn, query, lookup, shown)
         matches = lookup.find(query, _GLANCE_DEPTH, False, promising) if query else {}
@@ -96,50 +95,50 @@ def _within_need(
         glance = min(allowance, GLANCE_TOKENS * (2 if need is Need.SOME else 1))
         allowance = glance + int((allowance - glance) * (share or 0))
     count = max(20, allowance // _TOKENS_PER_CANDIDATE)
-    found = ranker(turn, query, matches, shown, ahead).best(count)
+    found = ranker(base, query, matches, shown, ahead).best(count)
     if asks_for_last_time(query.text):
-        found = [*_end_of_last_thread(turn), *found]
-    return _as_quoted(turn, found), allowance
+        found = [*_end_of_last_thread(base), *found]
+    return _as_quoted(base, found), allowance
 
 
-def speakers(turn: "Turn") -> set[str]:
-    return {m.name for m in turn.window.messages if m.name and m.type != "tool"}
+def speakers(base: Base) -> set[str]:
+    return {m.name for m in base.window.messages if m.name and m.type != "tool"}
 
 
 def ranker(
-    turn: "Turn",
+    base: Base,
     query: Query,
     matches: Mapping[str, Matches],
     shown: range,
     skipped: range = range(0),
 ) -> Ranker:
-    vectors = turn.memory.vectors
-    meaning = vectors.nearest(turn.thread, query.text, skipped=skipped) if vectors else {}
-    allowed = turn.settings.visible_rows
-    return Ranker(turn.memory.db, turn.branch, query, matches, meaning, shown, allowed)
+    vectors = base.vectors
+    meaning = vectors.nearest(base.thread, query.text, skipped=skipped) if vectors else {}
+    allowed = base.settings.visible_rows
+    return Ranker(base.db, base.branch, query, matches, meaning, shown, allowed)
 
 
-def excerpts(turn: "Turn", text: str, count: int) -> list[Excerpt]:
-    query = query_for(text, "", turn.clock.today, speakers(turn))
-    last = [] if turn.rewound_to is None else turn.window.messages[-1:]
-    ahead = _ahead(turn, [message for message in last if message.type == "human"])
-    matches = Lookup(turn.memory.db, turn.thread, skipped=ahead).find(query)
-    return _as_quoted(turn, ranker(turn, query, matches, ahead, ahead).best(10 * count))[:count]
+def excerpts(base: Base, text: str, count: int) -> list[Excerpt]:
+    query = query_for(text, "", base.presenter.clock.today, speakers(base))
+    last = base.window.messages[-1:] if base.is_rewound else []
+    ahead = _ahead(base, [message for message in last if message.type == "human"])
+    matches = Lookup(base.db, base.thread, skipped=ahead).find(query)
+    return _as_quoted(base, ranker(base, query, matches, ahead, ahead).best(10 * count))[:count]
 
 
-def _end_of_last_thread(turn: "Turn") -> list[Excerpt]:
+def _end_of_last_thread(base: Base) -> list[Excerpt]:
     """The opening passage of each of its last messages, newest first."""
-    db, clause = turn.memory.db, "WHERE t.scope = ? AND t.id != ? AND t.head > 0"
+    db, clause = base.db, "WHERE t.scope = ? AND t.id != ? AND t.head > 0"
     order = "ORDER BY t.recency DESC LIMIT 1"
-    latest = threads.select(db, f"{clause} {order}", turn.thread.scope, turn.thread.id)
+    latest = threads.select(db, f"{clause} {order}", base.thread.scope, base.thread.id)
     rows = [row for thread in latest for row in archive.newest(db, thread, _LAST_MESSAGES)]
-    said = [row for row in turn.settings.visible_rows(rows) if row.fields["type"] != "tool"]
+    said = [row for row in base.settings.visible_rows(rows) if row.fields["type"] != "tool"]
     return [Excerpt(row, *spans(row.text)[0], row.day) for row in reversed(said) if row.text]
 
 
-def _as_quoted(turn: "Turn", found: list[Excerpt]) -> list[Excerpt]:
+def _as_quoted(base: Base, found: list[Excerpt]) -> list[Excerpt]:
     """Those that the model may see, each with its day and any correction."""
-    db, scope, clock = turn.memory.db, turn.thread.scope, turn.clock
+    db, scope, clock = base.db, base.thread.scope, base.presenter.clock
     if not found:
         return []
     turns, values = fact_table.muted(db, scope)
@@ -150,7 +149,7 @@ def _as_quoted(turn: "Turn", found: list[Excerpt]) -> list[Excerpt]:
         source, note = excerpt.source, ""
         for time, words in dict.fromkeys(ended.get(source.address, ())):
             note += f' [Outdated. On {clock.day(time)}: "{words}"]'
-        elsewhere = source.address // THREAD_SPAN != turn.thread.id
+        elsewhere = source.address // THREAD_SPAN != base.thread.id
         day = clock.day(source.created_at)
         return Excerpt(source, excerpt.start, excerpt.end, day, note, elsewhere)
 
@@ -163,20 +162,22 @@ def _is_muted(excerpt: Excerpt, turns: set[int], values: list[str]) -> bool:
 
 
 def _surely_shown(
-    turn: "Turn", past: list[PastTurn], current: list[BaseMessage], frame: Frame, ahead: range
+    base: Base, past: list[PastTurn], current: list[BaseMessage], frame: Frame, ahead: range
 ) -> range | None:
     """The addresses that the request will hold anyway. None if there is nothing else to find."""
-    thread, shares, counter = turn.thread, turn.shares, turn.counter
+    thread, shares, counter = base.thread, base.shares, base.presenter.counter
     room = (
         shares.total - shares.tool_loop - shares.recall - shares.facts - (frame.chain_tokens or 0)
     )
-    room -= counter.messages([*frame.before, *current]) + counter.text(frame.tools)
-    room -= min(counter.text(turn.notes["summary"]), shares.summary)
-    sure = turn.presenter.newest_that_fit(past, room)
+    room -= counter.messages([*frame.before, *chain(*base.instructions), *current]) + counter.text(
+        frame.tools
+    )
+    room -= min(counter.text(base.notes["summary"]), shares.summary)
+    sure = base.presenter.newest_that_fit(past, room)
     # A tool's result may have been cut, so its turn is searched like an older one.
     cut = max((t.last for t in sure if t.has_results), default=0)
     everything = (
-        not (cut or turn.window.before or thread.user_id or not thread.id) and total(past) <= room
+        not (cut or base.window.before or thread.user_id or not thread.id) and total(past) <= room
     )
     if everything or not shares.recall:
         return None

@@ -1,24 +1,120 @@
-"""Making the live branch end in a turn's conversation. A turn, an edit and a fork are all this."""
+"""Writing to a thread: a turn or an edit, a pause, and messages that come without a turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from chatkeep.facts import changes as fact_changes
-from chatkeep.messages import storable, strings
+from chatkeep.memory import branches
+from chatkeep.messages import identified, storable, strings
+from chatkeep.models import replies
 from chatkeep.request.quoting import without_quotations
-from chatkeep.storage import archive, reports
+from chatkeep.search import index
+from chatkeep.storage import archive, reports, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Notes, Stored, Thread, Window, restarted_notes
-from chatkeep.turn import appending
+from chatkeep.turn import windows
+from chatkeep.turn.base import Base
+from chatkeep.turn.inputs import is_reminder
+from chatkeep.turn.requests import Prepared
+from chatkeep.upkeep import schedule
+from chatkeep.upkeep.jobs import Job
 
 BULK = 200  # With more messages than this appended at once, recall alone serves the older ones.
 
+Also = Callable[[Thread, Window], None]  # It writes a checkpoint, inside the same transaction.
 
-def write(
+
+def append(
+    db: Database, thread: Thread, messages: Sequence[BaseMessage], answered_together: bool = False
+) -> Thread:
+    """Add messages without a run. The caller holds the thread."""
+    with db.transaction():
+        threads.claim(db, thread)
+        rows = archive.add(
+            db, thread, identified(messages, ()), answered_together=answered_together
+        )
+        thread.passages += index.add(db, thread.scope, rows)
+        thread.appended += len(rows)
+        threads.outdate_checkpoint(thread)
+        threads.save(db, thread)
+    return thread
+
+
+def with_checked_reply(base: Base, conversation: list[BaseMessage]) -> list[BaseMessage]:
+    reply = conversation[-1] if conversation else None
+    if not isinstance(reply, AIMessage) or reply.id in base.window.positions:
+        return conversation
+    return [*conversation[:-1], replies.checked(reply)]
+
+
+def store(
+    base: Base,
+    thread: Thread,
+    conversation: list[BaseMessage],
+    request: Prepared | None,
+    also: Also | None,
+) -> tuple[Base, list[Job]]:
+    """Write in one transaction. Returns what the next turn would read, and the upkeep due."""
+    db = base.db
+    conversation = [message for message in conversation if not is_reminder(message)]
+    if base.settings.whole_history:
+        return _store_without_window(base, thread, conversation)
+    past, current = base.split(conversation)
+    follows_import = thread.appended > BULK
+    unchanged = conversation[: len(base.window.messages)] == base.window.messages
+    report = request.report if request else None
+    with db.transaction(), db.batching():
+        threads.claim(db, thread)
+        window = _write(db, thread, base.window, base.notes, conversation)
+        if request and request.recalled.settling:
+            thread.settled_at, thread.settled_facts = request.recalled.settling
+        if request and request.fallback.history_refused:  # The thread can go on from this turn.
+            window, past = window.without_first(len(conversation) - len(current)), []
+            thread.window_floor = window.before
+        turns = base.measure(window, past[:-1] if unchanged else ())  # The last may have grown.
+        kept, kept_turns = windows.bounded(window, turns, base.shares, thread.notes["summarized"])
+        if also:
+            also(thread, kept)
+        else:
+            threads.outdate_checkpoint(thread)
+        if report and current:
+            reports.add(db, thread, report, base.notes["summary"])
+        threads.save(db, thread)
+        read = [] if follows_import else turns
+        jobs = schedule.jobs_due(db, base.settings, thread, read, window.before, report)
+    stored = replace(base, thread=thread, branch=archive.live(thread), notes=thread.notes)
+    return replace(stored, window=kept, past=kept_turns), jobs
+
+
+def _store_without_window(
+    base: Base, thread: Thread, messages: list[BaseMessage]
+) -> tuple[Base, list[Job]]:
+    with base.db.transaction():
+        threads.claim(base.db, thread)
+        if base.is_rewound:
+            branches.make_live(base.db, thread, base.branch.head)
+        append(base.db, thread, messages, answered_together=True)
+    return replace(base, thread=thread), schedule.to_be_searchable(base.settings, thread, messages)
+
+
+def pause(base: Base, also: Also, request: Prepared | None, values: Mapping[str, str]) -> None:
+    db, thread = base.db, base.writable_row()
+    with db.transaction():
+        threads.claim(db, thread)
+        if not base.is_rewound and base.notes != thread.notes:
+            thread.rewrite_notes(base.notes)
+        also(thread, base.window)
+        threads.save(db, thread)
+        sent = request.dumps() if request and request.digest else None
+        threads.set_paused_turn(db, thread, sent, values)
+
+
+def _write(
     db: Database, thread: Thread, window: Window, notes: Notes, conversation: Sequence[BaseMessage]
 ) -> Window:
-    """Store `conversation`, which is `window` as the turn has left it, inside a transaction.
+    """Store `conversation`, which is `window` as the turn has left it.
 
     `notes` are those that the turn worked with. Returns the conversation as a window.
     """
@@ -37,7 +133,8 @@ def write(
     replaced = {gone[a]: row for a, row in archive.load(db, gone).items()} if gone else {}
     times = {uid: row.created_at for uid, row in replaced.items()}
     fresh = [_without_quotations(storable(message)) for message in conversation[same:]]
-    added = appending.add(db, thread, fresh, times=times, answered_together=True)
+    added = archive.add(db, thread, fresh, times=times, answered_together=True)
+    thread.passages += index.add(db, thread.scope, added)
     stored_again = [(replaced[row.uid], row) for row in added if row.uid in replaced]
     fact_changes.carry_over(db, thread, stored_again)
     reports.carry_over(db, stored_again)

@@ -1,219 +1,185 @@
-"""`Turn`: one exchange on one thread, from taking its lock to storing it."""
+"""`Turn`: one exchange on one thread. Every front end only translates to it."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, cast
+from datetime import tzinfo
+from typing import Final, Self, TypeVar
 
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import BaseMessage
 
 from chatkeep.concurrency import in_own_thread, in_thread
-from chatkeep.errors import StorageError, UsageError
+from chatkeep.errors import ModelError, StorageError, TooLongError, UsageError
 from chatkeep.memory import branches
-from chatkeep.memory.explain import Explanation, from_report
 from chatkeep.memory.settings import Settings
-from chatkeep.messages import checked_id, checked_user, last_input, role_of, to_messages
-from chatkeep.request.builder import Materials, Recalled, Report, Request, build
-from chatkeep.request.clock import Clock
-from chatkeep.request.prompt import Frame, tool_schemas
-from chatkeep.request.repair import Repairer, split_turns
-from chatkeep.request.shares import Shares
-from chatkeep.request.window import Measured, PastTurn, Presenter
-from chatkeep.storage import archive, reports, threads
+from chatkeep.messages import checked_id, checked_user, last_input
+from chatkeep.models import failures
+from chatkeep.request.builder import Recalled
+from chatkeep.request.clock import as_zone
+from chatkeep.request.prompt import Frame
+from chatkeep.storage import threads
 from chatkeep.storage.locks import Lease
-from chatkeep.storage.records import Branch, Notes, Thread, Window
-from chatkeep.turn import current_turn, inputs, storing, windows
+from chatkeep.storage.records import Thread, Window
+from chatkeep.turn import inputs, requests, storing
+from chatkeep.turn.base import Base, Fence, Resources, fence_of
+from chatkeep.turn.inputs import Source
 from chatkeep.turn.recall import recall
-from chatkeep.turn.tool_loop import ToolLoop, steps_start
+from chatkeep.turn.requests import Prepared
+from chatkeep.turn.storing import Also
+from chatkeep.upkeep import schedule
 from chatkeep.upkeep.jobs import Job, Kind
-from chatkeep.upkeep.schedule import jobs_due
-
-if TYPE_CHECKING:
-    from chatkeep.memory.api import Memory
 
 GRACE_SECONDS = 2  # How long a provider may take, after a reply's last token, to end its stream.
 
-Prepare = Callable[[Thread], Thread]
-
-
-def refuse_empty_id(thread: Thread) -> Thread:
-    """An imported thread may have an empty id, so refuse only a new one."""
-    if not (thread.id or thread.name):
-        raise UsageError("thread_id is empty, which would make strangers share one thread.")
-    return thread
+T = TypeVar("T")
+Before = Callable[[Thread], Thread]  # It may change the thread under the lock, before it is read.
+unchanged: Before = threads.refuse_empty_id
 
 
 class Turn:
-    """Use it as `with memory.turn(...) as turn`, then call `request` and `commit`.
+    """Read the thread, `accept` the input, `prepare` a request, ask a model, and `commit`.
 
-    The methods after those are their separate steps, which the graph's nodes call one by one.
-    There a `conversation` is the window's messages followed by those of this turn.
+    A turn is `open` for its whole length, only to commit, or never, as for a preview. A
+    `conversation` is the window's messages, followed by those of this turn.
     """
 
-    thread: Thread
-    branch: Branch
-    window: Window
-    notes: Notes
+    _base: Base
 
     def __init__(
         self,
-        memory: "Memory",
+        memory: Resources,
         thread_id: str,
         user_id: str | None = None,
         settings: Settings | None = None,
+        *,
+        timezone: str | tzinfo | None = None,
         replacing: str | None = None,
+        node: str = "",
+        detached: bool = False,
     ) -> None:
-        self.replacing = None if replacing is None else checked_id(replacing, "replacing")
-        self.rewound_to: int | None = None  # The seq that it follows, if that is not the head.
-        self.memory, self.settings = memory, settings or memory.settings
-        self.thread_id, self.user_id = checked_id(thread_id), checked_user(user_id)
-        self.lock_timeout = memory.lock_timeout
-        self.gauge = self.settings.gauge.of(self.thread_id)
-        self.counter = self.gauge.counter  # It stays the same for the whole turn.
-        self.clock = Clock.at(self.settings.timezone)
-        self.shows_time = self.settings.timezone is not None
-        self.loop: ToolLoop | None = None
-        self.has_tools = False
-        self.keeps_signatures = True
-        self.history_refused = False
-        self.stored = False
-        self.upkeep_due: dict[Kind, Job] = {}  # What is left for the caller to run, once stored.
-        self._first_for_user = False
+        """`node` names the agent in its host. A `detached` turn reads only the user's memory."""
+        self.memory: Final = memory
+        self.thread_id: Final = checked_id(thread_id)
+        self.user_id: Final = checked_user(user_id)
+        self.replacing: Final = None if replacing is None else checked_id(replacing, "replacing")
+        self.detached: Final = detached
+        self._node = node
+        settings = settings or memory.settings
+        self._settings = replace(settings, timezone=as_zone(timezone)) if timezone else settings
         self._lease: Lease | None = None
-        self._replying = ExitStack()
-        self._sized: Measured | None = None
-        self._recalled: tuple[Any, Recalled] | None = None
-        self._request: Request | None = None
-        self._frame: Frame | None = None
+        self._rewound_to: int | None = None
+        self._began_at: Fence | None = None
+        self._request: Prepared | None = None
+        self._stored = self._reserves = False
+        self._due: list[Job] = []
 
-    def __enter__(self) -> Self:
-        current_turn.enter(self.open())
-        return self
+    @property
+    def base(self) -> Base:
+        return self._base
 
-    async def __aenter__(self) -> Self:
-        current_turn.enter(await self.aopen())
-        return self
+    @property
+    def settings(self) -> Settings:
+        return self._settings
 
-    def __exit__(self, *exception: object) -> None:
-        current_turn.leave(self)
-        self.release()
+    @property
+    def request(self) -> Prepared | None:
+        """The latest."""
+        return self._request
 
-    async def __aexit__(self, *exception: object) -> None:
-        current_turn.leave(self)
-        await self.arelease()
-
-    def request(
-        self, messages: Any, *, system: str | SystemMessage | None = None, tools: Sequence[Any] = ()
-    ) -> list[BaseMessage]:
-        """What to send to the model, given this turn's messages so far. It writes nothing."""
-        self._check_open()
-        self.use(self.settings, bool(tools))
-        prompt = SystemMessage(system) if system and isinstance(system, str) else system
-        frame = Frame(
-            [prompt] if isinstance(prompt, SystemMessage) else [], tools=tool_schemas(tools)
-        )
-        if frame != self._frame:
-            self._frame, self.loop = frame, None
-        conversation = self._conversation_with(messages)
-        said = last_input(conversation).content
-        if self._recalled is None or self._recalled[0] != said:  # Once for a whole tool loop.
-            self._recalled = said, self.recall(conversation, frame)
-            self.begin_reply()
-        self._request = self.fit(conversation, frame, self._recalled[1])
-        return list(self._request.messages)
-
-    async def arequest(
-        self, messages: Any, *, system: str | SystemMessage | None = None, tools: Sequence[Any] = ()
-    ) -> list[BaseMessage]:
-        run = in_own_thread if self.memory.vectors else in_thread
-        return await run(self.request, messages, system=system, tools=tools)
-
-    def commit(self, messages: Any) -> None:
-        """Store this turn's messages, from the input to the reply, and free the thread."""
-        self._commit(messages)
-        self.run_upkeep()
-
-    async def acommit(self, messages: Any) -> None:
-        await in_thread(self._commit, messages)
-        await self.arun_upkeep()
-
-    def _commit(self, messages: Any) -> None:
-        self._check_open()
-        conversation = self._conversation_with(messages)
-        if conversation == self.window.messages and self.replacing:
-            raise UsageError("There are no messages. Give the new reply.")
-        report = self._request.with_usage(conversation[-1]).report if self._request else None
-        if self._request and self._frame:
-            self.gauge.calibrate(self._request.messages, conversation[-1], self._frame.tools)
-        try:
-            self.store(conversation, report)
-        finally:
-            self.release()
-
-    def explain(self) -> Explanation | None:
-        """The last `request`, part by part."""
-        if self._request is None:
-            return None
-        report = self._request.report
-        summary = self.notes["summary"] if "summary" in report else ""
-        return from_report(self.memory.db, self.thread, report, summary)
-
-    def _conversation_with(self, given: Any) -> list[BaseMessage]:
-        messages = [] if given is None else to_messages(given)
-        if not (messages or self.replacing):
-            raise UsageError("There are no messages. Give this turn's, starting with the input.")
-        self.go_back_for(messages)
-        return self.conversation(self.new_messages(messages))
+    @property
+    def rewound_to(self) -> int | None:
+        """The seq that the turn follows, if it has gone back."""
+        return self._rewound_to
 
     @property
     def is_open(self) -> bool:
         return self._lease is not None
 
-    def _check_open(self) -> None:
-        if not self.is_open:
-            raise UsageError(
-                "This turn is not open. Use it inside `with memory.turn(...) as turn`, and commit "
-                "it only once."
-            )
+    @property
+    def stored(self) -> bool:
+        return self._stored
 
-    # Taking and freeing the thread.
+    @property
+    def upkeep_due(self) -> list[Kind]:
+        """What is left for the caller to run, once the turn is stored."""
+        return [job.kind for job in self._due]
 
-    def open(self, prepare: Prepare = refuse_empty_id) -> Self:
-        """Wait for the thread, then read it. `prepare` may first change it, under the lock."""
+    # Taking, reading and freeing the thread.
+
+    def open(self, before: Before = unchanged) -> Self:
+        """Wait for the thread, then read it."""
+        self._lease = Lease(self.memory.db.locks, self.thread_id)
         try:
-            self._new_lease().acquire(self.lock_timeout)
-            return self._begin(prepare)
+            self._lease.acquire(self._settings.lock_timeout)
+            return self._begin(before)
         except BaseException:
             self.release()
             raise
 
-    async def aopen(self, prepare: Prepare = refuse_empty_id) -> Self:
+    async def aopen(self, before: Before = unchanged) -> Self:
+        self._lease = Lease(self.memory.db.locks, self.thread_id)
         try:
-            await self._new_lease().aacquire(self.lock_timeout)
-            return await in_thread(self._begin, prepare)
+            await self._lease.aacquire(self._settings.lock_timeout)
+            return await in_thread(self._begin, before)
         except BaseException:
             await self.arelease()
             raise
 
-    def _new_lease(self) -> Lease:
-        if self._lease or self.stored:
-            raise UsageError("A turn can be opened only once. Call memory.turn(...) for the next.")
-        self._lease = Lease(self.memory.db.locks, self.thread_id)
-        return self._lease
-
-    def _begin(self, prepare: Prepare) -> Self:
-        db = self.memory.db
-        thread = prepare(threads.for_user(db, self.thread_id, self.user_id))
-        self._first_for_user = not thread.id and thread.user_id is not None
+    def _begin(self, before: Before) -> Self:
+        thread = before(self._row())
         if thread.unclaimed:  # Now, so that this very turn knows what the user's others know.
-            with db.transaction():
-                threads.claim(db, thread)
-        return self.read(thread)
+            with self.memory.db.transaction():
+                threads.claim(self.memory.db, thread)
+        self._reserves = True
+        return self._read(thread)
 
-    def begin_reply(self) -> None:
-        """The caller is about to ask a model, which may share its server with upkeep."""
-        self._replying.enter_context(self.settings.replying())
+    def read(self) -> Self:
+        """Alone, it locks nothing and writes nothing."""
+        return self._read(self._row())
+
+    def _row(self) -> Thread:
+        thread = threads.for_user(self.memory.db, self.thread_id, self.user_id)
+        return thread.without_messages() if self.detached else thread
+
+    def _read(self, thread: Thread) -> Self:
+        self._base = Base.read(self.memory, self._settings, thread, self._rewound_to)
+        return self
+
+    def release(self) -> None:
+        if lease := self._lease:
+            self._reserve()
+            lease.release()
+        self._lease = None
+
+    async def arelease(self) -> None:
+        if self._lease:
+            await in_thread(self.release)
+
+    def _reserve(self) -> None:
+        """A first turn fixes the thread's owner even if it fails."""
+        if self._reserves and not self._stored:
+            with suppress(StorageError):
+                threads.reserve(self.memory.db, self._base.thread)
+
+    def locked(self, work: Callable[[], T], before: Before = unchanged) -> T:
+        """Hold the thread only for this work, then do the upkeep that it leaves."""
+        try:
+            self.open(before)
+            result = work()
+        finally:
+            self.release()
+        self.run_upkeep()
+        return result
+
+    async def alocked(self, work: Callable[[], T], before: Before = unchanged) -> T:
+        try:
+            await self.aopen(before)
+            result = await in_thread(work)
+        finally:
+            await self.arelease()
+        await self.arun_upkeep()
+        return result
 
     @contextmanager
     def grace(self) -> Iterator[None]:
@@ -225,235 +191,200 @@ class Turn:
         finally:
             timer.cancel()
 
-    def release(self) -> None:
-        self._replying.close()
-        if lease := self._lease:
-            if self._first_for_user and not self.stored:  # A failed turn, too, fixes the owner.
-                with suppress(StorageError):
-                    threads.reserve(self.memory.db, self.thread)
-            lease.release()
-        self._lease = None
+    async def off_loop(self, work: Callable[[], T]) -> T:
+        """For work that recalls, and so may have to wait for an embedder."""
+        return await (in_own_thread if self._settings.embeddings else in_thread)(work)
 
-    async def arelease(self) -> None:
-        if self._lease:
-            await in_thread(self.release)
-
-    def read(self, thread: Thread) -> Self:
-        """Start from the end of the live branch. Alone, without `open`, it serves for a preview."""
-        self.thread, self.branch, self.notes = thread, archive.live(thread), thread.notes.copy()
-        head = thread.head if self.rewound_to is None else self.rewound_to
-        if head != thread.head:
-            self.branch = archive.branch_to(self.memory.db, thread, head)
-            self.notes = branches.notes_on(self.memory.db, self.branch, head)
-        manner = self._manner
-        if head == thread.head and (
-            cached := self.memory.windows.get(thread, self.settings.budget)
-        ):
-            window, measured = cached
-            turns = measured.turns if measured and measured.manner == manner else self._size(window)
-            found = windows.bounded(window, turns, self.shares, self.notes["summarized"])
-        elif head:
-            summarized = self.notes["summarized"]
-            found = windows.load(self.memory.db, thread, head, summarized, self._size, self.shares)
-        else:
-            found = Window(), []
-        self.window, self._sized = found[0], Measured(found[0].messages, found[1], manner)
-        return self
-
-    def rewind(self, seq: int) -> None:
-        """Start from the branch that ends at this message instead."""
-        self.rewound_to = seq
-        self.read(self.thread)
-
-    def go_back_for(self, messages: Sequence[BaseMessage]) -> None:
-        """With `replacing`: to before that user message if these have a new one, or else to it."""
-        if self.replacing is not None and self.rewound_to is None:
-            edits = any(role_of(message) == "user" for message in messages)
-            self.rewind(branches.starting_point(self.memory.db, self.thread, self.replacing, edits))
-
-    def start_from(self, window: Window, notes: Notes) -> None:
-        """Start from an earlier state of the thread, with the notes that it had then."""
-        self.window = window
-        self.branch = archive.branch_to(self.memory.db, self.thread, window.head)
-        if window.head != self.thread.head:
-            self.notes = branches.notes_on(self.memory.db, self.branch, window.head)
-            # A paused turn's checkpoint is given the thread's notes, and not those that it had.
-            are_its_own = notes != self.thread.notes
-            if are_its_own and not self.notes["summary"]:
-                self.notes = notes | {"extracted": self.notes["extracted"]}
-
-    # Building a request.
-
-    @property
-    def shares(self) -> Shares:
-        return Shares(
-            self.gauge.within(self.settings.budget), self.settings.recall_budget, self.has_tools
-        )
-
-    @property
-    def presenter(self) -> Presenter:
-        settings = self.settings
-        unseen = {
-            uid for name, uid in settings.refused_attachments.copy() if name == self.thread_id
-        }
-        repairer = Repairer(settings.provider, self.has_tools, unseen, self.keeps_signatures)
-        return Presenter(
-            self.counter, repairer, self.clock, self.shows_time, settings.message_filter
-        )
-
-    def new_messages(self, messages: list[BaseMessage]) -> list[BaseMessage]:
-        return inputs.without_copy(self.memory.db, self.branch, self.window, messages)
-
-    def conversation(self, new_messages: list[BaseMessage]) -> list[BaseMessage]:
-        """The window with the new messages. One that has a stored message's id replaces it."""
-        return list({m.id: m for m in (*self.window.messages, *new_messages)}.values())
-
-    def split(self, conversation: list[BaseMessage]) -> tuple[list[PastTurn], list[BaseMessage]]:
-        """The earlier turns, with their sizes, and the messages of the turn in progress."""
-        start = len(conversation)
-        while start and conversation[start - 1].id not in self.window.positions:
-            start -= 1
-        if start and not any(message.type == "human" for message in conversation[start:]):
-            # A stored question is being answered, or a stored tool call.
-            last = split_turns(conversation[:start])[-1]
-            if last[-1].type == "human" or any(m.type == "tool" for m in conversation[start:][:1]):
-                start -= len(last)
-        earlier = conversation[:start]
-        if self._sized is None or self._sized.messages != earlier:
-            turns = self._size(replace(self.window, messages=earlier))
-            self._sized = Measured(earlier, turns, self._manner)
-        return self._sized.turns, conversation[start:]
-
-    def _size(self, window: Window, known: Sequence[PastTurn] = ()) -> list[PastTurn]:
-        return self.presenter.past(window, self.shares.old_tool_result, known)
-
-    @property
-    def _manner(self) -> object:
-        return self.presenter.manner(self.shares.old_tool_result)
+    # Where it starts.
 
     def use(self, settings: Settings, has_tools: bool) -> None:
         """Go on with the settings of the model that is about to be called."""
-        before = self.settings.budget, self.settings.provider, self.has_tools
-        self.settings, self.has_tools = settings, has_tools
-        if before != (settings.budget, settings.provider, has_tools):
-            self.loop = None
-            self.read(self.thread)
+        old = self._settings
+        self._settings = replace(settings, timezone=old.timezone, has_tools=has_tools)
+        if (old.budget, old.provider, old.has_tools) != (
+            settings.budget,
+            settings.provider,
+            has_tools,
+        ):
+            self._request = None
+            self._read(self._base.thread)
+        else:
+            self._base = replace(self._base, settings=self._settings)
 
-    def recount(self) -> None:
-        """Measure the earlier turns again, since they are now shown differently."""
-        self._sized = None
+    def rewind(self, seq: int | None) -> None:
+        if seq is not None:
+            self._rewound_to = seq
+            self._read(self._base.thread)
+
+    def start_from(self, base: Base) -> None:
+        """For an edit, or a run from a checkpoint: another view of the thread that was read."""
+        self._base = base
+
+    def resume(self, began_at: str, rewound_to: int | None) -> None:
+        """Go on with a turn that a host has kept, unless something was forgotten meanwhile."""
+        self._began_at = Fence(began_at)
+        self._check_fence(self._base.fence)
+        self.rewind(rewound_to)
+
+    def resume_pause(self, with_request: bool) -> dict[str, str]:
+        """Go on with the turn that `pause` stored. Returns the values that it kept."""
+        sent, values = threads.paused_turn(self.memory.db, self._base.thread)
+        self._request = Prepared.loads(sent) if sent and with_request else None
+        return values
+
+    def check(self) -> None:
+        """For a turn that does not hold its thread, before it sends or does anything."""
+        self._check_fence(fence_of(self.memory.db, self._row()))
+
+    def _check_fence(self, now: Fence) -> None:
+        if self._began_at not in (None, now):
+            threads.refuse(self._base.thread, "Part of its memory was forgotten")
+
+    def accept(self, messages: list[BaseMessage], source: Source) -> list[BaseMessage]:
+        """Which of these are new. The turn goes back in the thread if they ask for that."""
+        if self.replacing is not None and self._rewound_to is None:
+            base, said = self._base, last_input(messages)
+            edits = said in messages and not inputs.is_stored(base, said)
+            self.rewind(branches.starting_point(base.db, base.thread, self.replacing, edits))
+            if not edits and source is not Source.VERBATIM:
+                messages = []
+        current, earlier, head = inputs.accept(self._base, messages, source, self._node)
+        if source.is_host:
+            threads.refuse_empty_id(self._base.thread)
+            # It may be a whole long chat, which the turn should be able to recall from.
+            moves_in = earlier and head is None and not self._base.is_rewound
+            if (moves_in or self._base.thread.unclaimed) and not self.is_open:
+                return self.locked(lambda: self.accept(messages, source))
+            self._began_at = self._base.fence
+            if moves_in:
+                with self._writing():
+                    self._read(storing.append(self._base.db, self._base.writable_row(), earlier))
+                earlier = []
+        self.rewind(head)
+        return [*earlier, *current]
+
+    # Asking a model.
 
     def recall(self, conversation: list[BaseMessage], frame: Frame) -> Recalled:
-        return recall(self, conversation, frame)
+        return recall(self._base, conversation, frame)
 
-    async def arecall(self, conversation: list[BaseMessage], frame: Frame) -> Recalled:
-        run = in_own_thread if self.memory.vectors else in_thread
-        return await run(self.recall, conversation, frame)
+    def prepare(
+        self, conversation: list[BaseMessage], frame: Frame, recalled: Recalled | None = None
+    ) -> Prepared:
+        """The next request. Unless it is given what was `recalled`, it recalls once a question."""
+        previous = self._request
+        if recalled is None and previous and previous.conversation:
+            is_same = last_input(previous.conversation).content == last_input(conversation).content
+            recalled = previous.recalled if is_same else None
+        recalled = recalled or self.recall(conversation, frame)
+        self._request = requests.prepare(self._base, conversation, frame, recalled, previous)
+        return self._request
 
-    def fit(
-        self,
-        conversation: list[BaseMessage],
-        frame: Frame,
-        recalled: Recalled,
-        budget: int | None = None,
-        with_summary: bool = True,
-    ) -> Request:
-        past, current = self.split(conversation)
-        presenter, start = self.presenter, steps_start(current) if frame.tools else len(current)
-        loop = self.loop and self.loop.continued(current, presenter)
-        if not loop:
-            summary = self.notes["summary"] if with_summary else ""
-            opening = current[:start]
-            materials = Materials(
-                presenter,
-                self.thread,
-                frame,
-                past,
-                opening,
-                summary,
-                recalled,
-                self.window.times.get(past[-1].last) if past else None,
-                self.branch.length
-                - sum(message.id in self.window.positions for message in current),
+    @contextmanager
+    def asking(self, may_retry: Callable[[], bool] = lambda: True) -> Iterator[list[BaseMessage]]:
+        """Gives what to send. If it swallows an error, ask again: the request has fallen back."""
+        request, model = self._prepared(), self._settings.model
+        if model and model.truncating and not request.is_for_chain:
+            model.truncating.check_input(
+                request.conversation, self._settings.gauge.of(self.thread_id)
             )
-            request = build(
-                materials, self.shares if budget is None else replace(self.shares, total=budget)
-            )
-            if not frame.tools:
-                return request
-            loop = ToolLoop.of(request, opening).continued(current, presenter)
-        self.loop = cast(ToolLoop, loop)
-        return self.loop.request
+        try:
+            with self._settings.replying():
+                yield request.messages
+        except Exception as error:
+            if not (may_retry() and self.retry(error)):
+                raise
+
+    def retry(self, error: Exception) -> bool:
+        """Make the request smaller or plainer, if that may avoid the error."""
+        refused, cause = self._prepared(), error if isinstance(error, ModelError) else None
+        cause = cause or failures.explain(error, self._settings.provider, sent=refused.messages)
+        if not (cause and refused.frame):
+            return False
+        if not (fallback := requests.fall_back(self._base, refused, cause)):
+            return False
+        base = self._base = self._base.with_window(self._base.window)
+        request = requests.prepare(
+            base, refused.conversation, refused.frame, refused.recalled, fallback=fallback
+        )
+        if isinstance(cause, TooLongError) and request.tokens >= refused.tokens:
+            return False
+        self._request = request
+        return True
+
+    def answered(self, reply: BaseMessage) -> None:
+        """Learn from the reply how much the model takes."""
+        if request := self._request:
+            self._request = requests.answered(self._base, request, reply)
+
+    def _prepared(self) -> Prepared:
+        if self._request is None:
+            raise UsageError("No request has been prepared.")
+        return self._request
 
     # Storing.
 
-    def store(
-        self,
-        conversation: list[BaseMessage],
-        report: Report | None = None,
-        checkpoint: Callable[[Window], None] | None = None,
+    def commit(self, conversation: list[BaseMessage], also: Also | None = None) -> Window:
+        """Check the reply, and store the turn in one transaction with what `also` writes."""
+        return self._store(
+            storing.with_checked_reply(self._base, conversation), also, self._request
+        )
+
+    def edit(self, conversation: list[BaseMessage], also: Also) -> Window:
+        """Make the live branch end in this conversation, which no model was asked about."""
+        return self._store(conversation, also, None)
+
+    def _store(
+        self, conversation: list[BaseMessage], also: Also | None, request: Prepared | None
     ) -> Window:
-        """Write the turn in one transaction, with the graph's `checkpoint` if there is one."""
-        db, thread = self.memory.db, self.thread
-        conversation = [message for message in conversation if not inputs.is_reminder(message)]
-        past, current = self.split(conversation)
-        follows_import = thread.appended > storing.BULK
-        unchanged = conversation[: len(self.window.messages)] == self.window.messages
-        with self.lease.confirmed(), db.transaction(), db.batching():
-            threads.claim(db, thread)
-            window = storing.write(db, thread, self.window, self.notes, conversation)
-            if self.history_refused:  # Then the conversation can go on from this turn.
-                window, past = window.without_first(len(conversation) - len(current)), []
-                thread.window_floor = window.before
-            turns = self._size(window, past[:-1] if unchanged else ())  # The last may have grown.
-            kept, _ = windows.bounded(window, turns, self.shares, thread.notes["summarized"])
-            if checkpoint:
-                checkpoint(kept)
-            else:
-                threads.outdate_checkpoint(thread)
-            if report and current:
-                reports.add(db, thread, report, self.notes["summary"])
-            threads.save(db, thread)
-            jobs = jobs_due(self, [] if follows_import else turns, window.before, report)
-        self.stored, self.notes = True, thread.notes
-        manner = self._manner
-        reusable = kept is window and self._sized and self._sized.manner == manner
-        measured = Measured(kept.messages, turns, manner) if reusable else None
-        self.memory.windows.put(thread, self.settings.budget, kept, measured)
-        for job in jobs:
-            if self.memory.background:
-                self.memory.upkeep.submit(job)
-            else:
-                self.upkeep_due[job.kind] = job
-        return kept
+        with self._writing():
+            thread = self._base.writable_row()
+            if self._began_at:
+                self._check_fence(self._base.fence)
+                thread.host_erasures = self._began_at
+            if request and self._node:
+                request = replace(request, report=request.report | {"node": self._node})
+            base, jobs = storing.store(self._base, thread, conversation, request, also)
+        self._base, self._stored = base, True
+        if not base.settings.whole_history:
+            self.memory.windows.put(
+                thread, base.settings.budget, base.window, base.past, base.manner
+            )
+        self._due += self.memory.upkeep.schedule(jobs)
+        return base.window
 
-    def store_pause(self, checkpoint: Callable[[], None], values: Mapping[str, str]) -> None:
+    def append(self, messages: list[BaseMessage]) -> None:
+        """Add messages that no model is asked about. The turn can go on afterwards."""
+        if new := inputs.unstored(self._base, messages):
+            with self._writing():
+                self._read(storing.append(self._base.db, self._base.writable_row(), new))
+            self._due += schedule.to_be_searchable(self._settings, self._base.thread, new)
+
+    def pause(self, also: Also, values: Mapping[str, str], keeps_request: bool) -> None:
         """A paused turn is only a checkpoint. The archive gets its messages when it finishes."""
-        db, thread = self.memory.db, self.thread
-        with self.lease.confirmed(), db.transaction():
-            threads.claim(db, thread)
-            if self.window.head == thread.head and self.notes != thread.notes:
-                thread.rewrite_notes(self.notes)
-            checkpoint()
-            threads.save(db, thread)
-            threads.set_paused_request(db, thread, self.loop.dumps() if self.loop else None)
-            threads.set_paused_values(db, thread, values)
+        with self._writing():
+            storing.pause(self._base, also, self._request if keeps_request else None, values)
 
-    @property
-    def lease(self) -> Lease:
-        self._check_open()
-        return cast(Lease, self._lease)
+    def abandon(self, messages: Sequence[BaseMessage]) -> None:
+        """A host holds these, and later turns are to pass over them unless they get stored."""
+        if self.detached or self._stored:
+            return
+        self._reserves = hasattr(self, "_base")
+        self._reserve()
+        with suppress(StorageError), self.memory.db.transaction():  # It must hide no other error.
+            inputs.mark_abandoned(self.memory.db, self.thread_id, messages)
 
-    def plan_upkeep(self) -> list[Job]:
-        """The upkeep that is due on the thread as it was read."""
-        return jobs_due(self, self._size(self.window), self.window.before, None)
+    def _writing(self) -> AbstractContextManager[None]:
+        if self._lease is None:
+            raise UsageError("This turn is not open, so nothing can be stored.")
+        return self._lease.confirmed()
 
     def run_upkeep(self, *kinds: Kind) -> None:
-        """Without a background worker, do these kinds of upkeep now, or all that are due."""
-        for kind in kinds or list(self.upkeep_due):
-            if job := self.upkeep_due.pop(kind, None):
-                self.memory.upkeep.run_inline(job)
+        """Do these kinds of upkeep now, if they were left to the caller, or all that were."""
+        for job in [job for job in self._due if job.kind in kinds or not kinds]:
+            self._due.remove(job)
+            self.memory.upkeep.run_inline(job)
 
     async def arun_upkeep(self, *kinds: Kind) -> None:
-        if self.upkeep_due.keys() & (kinds or self.upkeep_due):
+        if any(kind in kinds or not kinds for kind in self.upkeep_due):
             await in_own_thread(self.run_upkeep, *kinds)

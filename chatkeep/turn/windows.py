@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from chatkeep.concurrency import reset_after_fork
 from chatkeep.messages import strings
 from chatkeep.request.shares import Shares
-from chatkeep.request.window import Measured, PastTurn, overflow
+from chatkeep.request.window import PastTurn, overflow
 from chatkeep.storage import tree
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Stored, Thread, Window
@@ -68,10 +68,11 @@ def _as_window(rows: list[tuple[Stored, BaseMessage]], head: int) -> Window:
     return window
 
 
-class _Entry(NamedTuple):
+class Cached(NamedTuple):
     version: tuple[int, ...]
     window: Window
-    measured: Measured | None
+    past: list[PastTurn]
+    manner: object  # `Presenter.manner`, when its turns were measured.
     size: int
     # The messages are shared with the caller of the last turn, who may have changed them since.
     shared: list[BaseMessage]
@@ -87,15 +88,17 @@ class WindowCache:
 
     def reset(self) -> None:
         self._mutex = threading.RLock()
-        self._entries: OrderedDict[int, _Entry] = OrderedDict()
+        self._entries: OrderedDict[int, Cached] = OrderedDict()
         self._bytes = 0
 
-    def put(self, thread: Thread, budget: int, window: Window, measured: Measured | None) -> None:
-        shown = [m for turn in measured.turns for m in turn.shown] if measured else []
+    def put(
+        self, thread: Thread, budget: int, window: Window, past: list[PastTurn], manner: object
+    ) -> None:
+        shown = [message for turn in past for message in turn.shown]
         shared = list({id(m): m for m in (*window.messages, *shown)}.values())
         size = _MESSAGE_OVERHEAD + sum(map(_size, shared))
         as_stored = list(map(dict.copy, map(vars, shared)))
-        entry = _Entry(_version(thread, budget), window, measured, size, shared, as_stored)
+        entry = Cached(_version(thread, budget), window, past, manner, size, shared, as_stored)
         with self._mutex:
             self._drop(thread.id)
             self._entries[thread.id] = entry
@@ -103,12 +106,12 @@ class WindowCache:
             while self._bytes > _CACHE_BYTES:
                 self._drop(next(iter(self._entries)))
 
-    def get(self, thread: Thread, budget: int) -> tuple[Window, Measured | None] | None:
+    def get(self, thread: Thread, budget: int) -> Cached | None:
         entry = self._entries.get(thread.id)
         if entry is None or entry.version != _version(thread, budget):
             return None
         unchanged = list(map(vars, entry.shared)) == entry.as_stored
-        return (entry.window, entry.measured) if unchanged else None
+        return entry if unchanged else None
 
     def clear(self) -> None:
         with self._mutex:

@@ -11,10 +11,9 @@ import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 from weakref import WeakSet
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 
 from chatkeep.errors import ThreadBusyError
@@ -45,6 +44,7 @@ class Job:
     thread_id: str
     scope: int
     settings: Settings
+    awaited: int = 0  # How many messages the caller has added, and waits to be able to search.
 
     @property
     def key(self) -> Hashable:
@@ -53,21 +53,28 @@ class Job:
 
 
 class Upkeep:
-    def __init__(
-        self,
-        db: Database,
-        callbacks: Sequence[BaseCallbackHandler],
-        lock_timeout: float,
-    ) -> None:
-        self._db, self._callbacks = db, list(callbacks)
-        self.vectors: Vectors | None = None
-        self._lock_timeout = lock_timeout
-        self._closed = False
+    def __init__(self, db: Database) -> None:
+        self._db, self._closed = db, False
+        self._vectors: dict[int, Vectors] = {}
         # One worker for each kind, so that a slow embedder holds up no summary.
         self._workers = {kind: Worker(self._in_background) for kind in get_args(Kind)}
 
-    def submit(self, job: Job) -> None:
-        """Have the job done in the background."""
+    def vectors(self, settings: Settings) -> "Vectors | None":
+        if (embeddings := settings.embeddings) is None:
+            return None
+        from chatkeep.search.vectors import Vectors  # NumPy is slow to import.
+
+        return self._vectors.setdefault(id(embeddings), Vectors(self._db, embeddings))
+
+    def schedule(self, jobs: list[Job]) -> list[Job]:
+        """Have them done in the background. Returns those that are for the caller to run."""
+        inline = [job for job in jobs if job.awaited or not job.settings.background]
+        for job in jobs:
+            if job not in inline:
+                self._submit(job)
+        return inline
+
+    def _submit(self, job: Job) -> None:
         if self not in _active:
             _active.add(self)
             # Exit handlers run newest first, and this must come before the embedded model stops.
@@ -75,17 +82,16 @@ class Upkeep:
             atexit.register(_wait_at_exit)
         self._workers[job.kind].submit(job.key, job)
 
-    def run_inline(self, job: Job, steps: int | None = None) -> None:
+    def run_inline(self, job: Job) -> None:
         """Do a bounded part of the job now, unless it is resting or someone else is doing it."""
         worker = self._workers[job.kind]
         if not worker.is_resting(job.key):
-            attempt = partial(self._attempt, wait=0, steps=steps or _INLINE_STEPS[job.kind])
-            worker.run_here(job.key, job, attempt)
+            steps = max(_INLINE_STEPS[job.kind], job.awaited)
+            worker.run_here(job.key, job, partial(self._attempt, wait=0, steps=steps))
 
     def catch_up(self, jobs: Sequence[Job]) -> bool:
         """Do the whole of each job now, and return whether all succeeded."""
-        attempt = partial(self._attempt, wait=self._lock_timeout)
-        results = [self._workers[job.kind].run_here(job.key, job, attempt) for job in jobs]
+        results = [self._workers[job.kind].run_here(job.key, job, self._attempt) for job in jobs]
         return all(results)
 
     def unfinished(self) -> list[Job]:
@@ -103,13 +109,11 @@ class Upkeep:
 
     def _in_background(self, job: Job) -> bool:
         priority = None if job.kind in ("embed", "index") else job.settings.reply_priority
-        return self._attempt(job, wait=self._lock_timeout, priority=priority)
+        return self._attempt(job, priority=priority)
 
-    def _attempt(
-        self, job: Job, wait: float, steps: int | None = None, priority: ReplyPriority | None = None
-    ) -> bool:
+    def _attempt(self, job: Job, **how: Any) -> bool:
         try:
-            self.run(job, wait, steps, priority)
+            self.run(job, **how)
         except ThreadBusyError:
             return False
         except Exception as error:  # The messages stay in the archive, and it is tried again.
@@ -119,11 +123,15 @@ class Upkeep:
         return True
 
     def run(
-        self, job: Job, wait: float, steps: int | None = None, priority: ReplyPriority | None = None
+        self,
+        job: Job,
+        wait: float | None = None,
+        steps: int | None = None,
+        priority: ReplyPriority | None = None,
     ) -> None:
         """Take the job's own lease, so that no other process pays for the same calls."""
         config = RunnableConfig(
-            callbacks=[*self._callbacks, *([priority] if priority else ())],
+            callbacks=[*job.settings.upkeep_callbacks, *([priority] if priority else ())],
             run_name=f"chatkeep {job.kind}",
             tags=["chatkeep:upkeep"],
             metadata={"thread_id": job.thread_id},
@@ -133,7 +141,7 @@ class Upkeep:
                 priority.wait_until_quiet()
             lease = Lease(self._db.locks, str(job.key), purpose=job.kind)
             try:
-                lease.acquire(wait)
+                lease.acquire(job.settings.lock_timeout if wait is None else wait)
                 if self._closed or not self._step(job, config):
                     return
             except Preempted:
@@ -148,7 +156,8 @@ class Upkeep:
             return extract_next(self._db, job.settings, job.scope, config)
         if job.kind == "index":
             return index.add_next(self._db, job.scope)
-        return self.vectors is not None and self.vectors.embed_next(job.scope)
+        vectors = self.vectors(job.settings)
+        return vectors is not None and vectors.embed_next(job.scope)
 
     def uses(self, db: Database) -> bool:
         return self._db.same_as(db)

@@ -76,7 +76,7 @@ def why(service: Service, thread: str, message: str) -> Json | None:
 
 def preview(service: Service, thread: str, text: str, user: str | None = None) -> Json:
     zone = service.timezone or datetime.now().astimezone().tzinfo
-    with service.memory.turn(thread, user, timezone=zone) as turn:
+    with service.memory.turn(thread, user, timezone=zone, preview=True) as turn:
         request = turn.request([text], system=service.system_prompt)
         found = turn.explain()
     return {"explanation": found and asdict(found), "request": list(map(views.sent, request))}

@@ -74,7 +74,7 @@ def test_retention_takes_only_idle_threads(graph):
         assert memory.forget(older_than=limit, dry_run=True).threads == ["old"]
         assert len(names(memory)) == 4
         assert memory.forget(older_than=limit).threads == ["old"]
-        assert turn.is_open
+        assert turn.request("Still here.")
     assert names(memory) == ["busy", "revived", "young"]
     assert b"oldx" not in everything_stored(graph)
 

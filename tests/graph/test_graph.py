@@ -7,11 +7,13 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 import chatkeep
 from chatkeep import UsageError
 from tests.support.fakes import Fake, chatter, flat, on, texts, undated
+from tests.support.fronts import parent_of
 
 
 def test_it_is_a_compiled_graph_with_the_designed_nodes(graph):
@@ -152,12 +154,11 @@ def test_filtered_messages_reach_no_request_of_any_kind(make, model):
     assert texts(graph.memory.history("t"))[0] == "my pin is zebra"
 
 
-def test_a_repeated_message_or_reply_id_overwrites_nothing(make):
+def test_a_repeated_reply_id_overwrites_nothing(make):
     graph = make(Fake(reply=AIMessage("pong", id="same")))
-    message = HumanMessage("ping", id="mine")
-    for _ in range(3):
-        graph.invoke(message, thread_id="t")
-    assert [m.id for m in graph.memory.history("t")] == ["mine", "same"] * 3
+    for n in range(3):
+        graph.invoke(HumanMessage("ping", id=f"m{n}"), thread_id="t")
+    assert [m.id for m in graph.memory.history("t")] == ["m0", "same", "m1", "same", "m2", "same"]
 
 
 def test_a_client_may_send_the_whole_history_again(make):
@@ -193,3 +194,28 @@ def test_preview_is_the_next_request_and_changes_nothing(make, model):
     assert (len(model.calls), graph.memory.history("t")) == before
     graph.invoke("What is the parrot called?", thread_id="t")
     assert texts(preview) == texts(model.last)
+
+
+@pytest.mark.parametrize("method", ["invoke", "preview"])
+def test_an_unknown_keyword_is_an_error(graph, model, method):
+    with pytest.raises(UsageError, match="no keyword system_prompt="):
+        getattr(graph, method)("hi", thread_id="t", system_prompt="Be brief.")
+    assert model.calls == []
+
+
+async def test_the_model_may_pause_the_turn(graph, model):
+    model.reply = lambda request: interrupt("What shall I say?")
+    assert graph.invoke("hi", thread_id="t")["__interrupt__"][0].value == "What shall I say?"
+    await graph.ainvoke(Command(resume="Hello."), thread_id="t")
+    assert texts(graph.memory.history("t")) == ["hi", "Hello."]
+
+
+def test_it_runs_apart_inside_a_graph_that_saves_every_step(graph):
+    def ask(state):
+        return {"messages": graph.invoke("hi", thread_id="inner")["messages"][-1:]}
+
+    parent = parent_of(ask, saver := InMemorySaver())
+    for _ in range(2):
+        parent.invoke({"messages": []}, on("outer"), durability="sync")
+    assert list(saver.list(on("inner"))) == []
+    assert texts(graph.get_state(on("inner")).values["messages"]) == ["hi", "Noted."] * 2

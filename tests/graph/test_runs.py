@@ -1,4 +1,4 @@
-"""The guarantees, on memory, SQLite and PostgreSQL, with upkeep in the background or not."""
+"""What only the graph's own runs can do, on each storage, with upkeep in the background or not."""
 
 import asyncio
 import threading

@@ -1,11 +1,27 @@
-"""One turn through each front end, behind one signature."""
+"""One turn through each front end and kind of checkpointer, behind one signature."""
 
+import pytest
+from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain_core.runnables import ConfigurableFieldSpec
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 import chatkeep
+
+# After a plus stands the checkpointer: `memory.checkpointer`, or one of the app's own.
+HOSTS = [
+    f"{host}{saver}"
+    for host in ("subgraph", "middleware", "deep")
+    for saver in ("", "+ours", "+own")
+]
+KINDS = ["graph", "graph+own", "drop-in", "turn", *HOSTS]
+TAKE_COPIES = [kind for kind in KINDS if kind != "drop-in"]
+RUN_TOOLS = ["graph", "graph+own", *HOSTS]
+every_front = pytest.mark.parametrize("kind", KINDS)
+
+_IDS = [ConfigurableFieldSpec(name, str) for name in ("thread_id", "user_id")]
+_DEEP_TOOLS = 3200  # The tokens of a deep agent's own tools.
 
 
 def parent_of(child, checkpointer=None, state=MessagesState, store=None, **options):
@@ -14,56 +30,65 @@ def parent_of(child, checkpointer=None, state=MessagesState, store=None, **optio
 
 
 class Front:
-    """`say` and `asay` take the input and the ids, and return the reply's text."""
+    """`say` and `asay` take the input and the ids, and return the reply."""
 
-    def __init__(self, kind, model, storage, **settings):
-        self.kind, self.model = kind, model
-        if kind in ("graph", "subgraph"):
-            self.runnable = chatkeep.create_graph(model, **storage, **settings)
+    def __init__(self, kind, model, storage, budget=2000, tools=(), own_saver=None, **settings):
+        self.kind, _, saver = kind.partition("+")
+        self.model, own_saver = model, own_saver or InMemorySaver()
+        # A quarter of an agent's budget is kept for its tool loop.
+        self.budget = (budget + _DEEP_TOOLS) * 4 // 3 if self.kind == "deep" else budget
+        settings |= {"budget": self.budget, **storage}
+        if self.kind in ("graph", "subgraph"):
+            if kind == "graph+own":
+                settings = {"db": ":memory:", **settings, "checkpointer": own_saver}
+                settings.setdefault("background", "db" in storage)
+            self.runnable = chatkeep.create_graph(model, tools=tools, **settings)
             self.memory = self.runnable.memory
         else:
-            self.memory = chatkeep.Memory(**storage, memory_model=model, **settings)
-        match kind:
-            case "subgraph":
-                self.runnable = parent_of(self.runnable, InMemorySaver())
-            case "drop-in":
-                self.runnable = chatkeep.with_history(
-                    model, self._history, history_factory_config=_IDS
-                )
-            case "middleware" | "middleware+ours" | "middleware+host":
-                saver = {"ours": self.memory.checkpointer, "host": InMemorySaver()}
-                self.runnable = create_agent(
-                    model,
-                    middleware=[self.memory.middleware()],
-                    checkpointer=saver.get(kind.partition("+")[2]),
-                )
+            self.memory = chatkeep.Memory(**{"memory_model": model, **settings})
+        checkpointer = {"ours": self.memory.checkpointer, "own": own_saver}.get(saver)
+        if self.kind == "subgraph":
+            self.runnable = parent_of(self.runnable, checkpointer)
+        elif self.kind == "drop-in":
+            self.runnable = chatkeep.with_history(model, self._history, history_factory_config=_IDS)
+        elif create := {"middleware": create_agent, "deep": create_deep_agent}.get(self.kind):
+            ours = [self.memory.middleware()]
+            self.runnable = create(model, list(tools), middleware=ours, checkpointer=checkpointer)
 
     def _history(self, thread_id, user_id):
         return self.memory.chat_history(thread_id, user_id or None)
 
-    def _call(self, text, thread_id, user_id, **more):
+    def _call(self, said, thread_id, user_id, **more):
         config = {"configurable": {"thread_id": thread_id, "user_id": user_id or "", **more}}
-        return (text if self.kind == "drop-in" else {"messages": [text] if text else []}), config
+        return (said if self.kind == "drop-in" else {"messages": _listed(said)}), config
 
-    def _text(self, output):
-        return (output if self.kind == "drop-in" else output["messages"][-1]).text
+    def _reply(self, output):
+        return output if self.kind == "drop-in" else output["messages"][-1]
 
-    def say(self, text, thread_id="t", user_id=None, **more):
+    def say(self, said, thread_id="t", user_id=None, **more):
         if self.kind != "turn":
-            return self._text(self.runnable.invoke(*self._call(text, thread_id, user_id, **more)))
+            return self._reply(self.runnable.invoke(*self._call(said, thread_id, user_id, **more)))
         with self.memory.turn(thread_id, user_id, **more) as turn:
-            reply = self.model.invoke(turn.request(text))
-            turn.commit([text, reply] if text else reply)
-        return reply.text
+            reply = self.model.invoke(turn.request(said))
+            turn.commit([*_listed(said), reply])
+        return reply
 
-    async def asay(self, text, thread_id="t", user_id=None):
+    async def asay(self, said, thread_id="t", user_id=None):
         if self.kind != "turn":
-            return self._text(await self.runnable.ainvoke(*self._call(text, thread_id, user_id)))
+            return self._reply(await self.runnable.ainvoke(*self._call(said, thread_id, user_id)))
         async with self.memory.turn(thread_id, user_id) as turn:
-            reply = await self.model.ainvoke(await turn.arequest([text]))
-            await turn.acommit([text, reply])
-        return reply.text
+            reply = await self.model.ainvoke(await turn.arequest(said))
+            await turn.acommit([*_listed(said), reply])
+        return reply
+
+    def stream(self, said, method="stream"):
+        """Chunks, each of which `token_in` reads."""
+        options = {"stream_mode": "messages", "subgraphs": True} if self.kind != "drop-in" else {}
+        return getattr(self.runnable, method)(*self._call(said, "t", None), **options)
+
+    def token_in(self, chunk):
+        return chunk if self.kind == "drop-in" else chunk[1][0]
 
 
-_IDS = [ConfigurableFieldSpec(name, str) for name in ("thread_id", "user_id")]
-KINDS = ["graph", "subgraph", "drop-in", "turn", "middleware", "middleware+ours", "middleware+host"]
+def _listed(said):
+    return said if isinstance(said, list) else [said] if said else []

@@ -11,7 +11,7 @@ from chatkeep.models.tokens import TokenCounter
 from tests.conftest import every_backend, every_backend_and_mode, on_sqlite
 from tests.graph.test_tools import calling, weather
 from tests.support.fakes import assert_valid, calls, flat, texts
-from tests.support.servers import output_of, python
+from tests.support.servers import bytes_of, output_of, python
 
 
 @pytest.fixture
@@ -138,3 +138,48 @@ def test_a_resent_copy_never_restores_forgotten_text(graph, model, containing, p
         resend(graph, copy, text)
         assert "4711" not in flat(model.last) + flat(graph.memory.history("t"))
     assert texts(graph.memory.history("t"))[-4::2] == ["next", "and next"]
+
+
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_commit_and_append_compare_no_texts(memory, with_ids):
+    def thanks(n):
+        ids = [f"q{n}", f"a{n}"] if with_ids else [None, None]
+        return [HumanMessage("Thanks", id=ids[0]), AIMessage("You're welcome.", id=ids[1])]
+
+    memory.append("t", thanks(0))
+    memory.append("t", thanks(1))
+    with memory.turn("t") as turn:
+        turn.commit([*thanks(2), *thanks(3)])
+    assert len(memory.history("t")) == 8
+
+
+def test_appending_stores_an_id_once_and_a_forgotten_one_never(memory):
+    first = [HumanMessage("Book it.", id="q1"), AIMessage("Booked.", id="a1")]
+    second = [HumanMessage("Pay it.", id="q2"), AIMessage("Paid.", id="a2")]
+    memory.append("t", first)
+    memory.append("t", [*first, *second])
+    assert texts(memory.history("t")) == texts([*first, *second])
+    memory.forget("t")
+    memory.append("t", [*second, "New."])
+    assert texts(memory.history("t")) == ["New."]
+
+
+def test_a_dict_keeps_its_own_time(memory):
+    said = {"role": "user", "content": "I sowed leeks.", "created_at": "2025-03-02T10:00:00+00:00"}
+    memory.append("t", [said])
+    assert memory.history("t")[0].response_metadata["created_at"] == said["created_at"]
+    with pytest.raises(UsageError, match="ISO 8601"):
+        memory.append("t", [said | {"created_at": "Monday"}])
+
+
+@on_sqlite
+def test_a_preview_waits_for_no_turn_and_writes_nothing(memory, path):
+    memory.append("t", ["Hello.", AIMessage("Hi.")])
+    before = bytes_of(path)
+    with memory.turn("t"):
+        for name in ("t", "new"):
+            with memory.turn(name, "bob", preview=True) as preview:
+                assert texts(preview.request("And?"))[-1] == "And?"
+                with pytest.raises(UsageError, match="preview"):
+                    preview.commit(["And?", AIMessage("So.")])
+    assert bytes_of(path) == before

@@ -15,6 +15,8 @@ from tests.support.fakes import PIXEL, image, texts
 from tests.support.provider import Refusal, job, text_of, usual_answer
 from tests.support.servers import chatkeep, wait_until
 
+pytestmark = pytest.mark.slow
+
 REPLY = "Use **this**:\n\n```python\nprint('hi')\n```"
 
 
@@ -407,3 +409,13 @@ def test_a_failed_first_message_waits_only_for_its_own_user(visit, provider, mem
     assert [(t.user_id, t.title) for t in memory.threads()] == [("bob", "From Bob")]
     choose_user(page, "alice")
     expect(page.locator(".pending")).to_contain_text("From Alice")
+
+
+def test_a_preview_waits_for_no_reply_and_gives_no_thread_away(serve, memory):
+    memory.append("t", ["Hello.", AIMessage("Hi.")])
+    served, asked = serve(), {"thread": "t", "text": "And?", "user": "bob"}
+    with memory.turn("t"):
+        headers = {"authorization": f"Bearer {served.secret}"}
+        found = httpx.post(f"{served.url}/api/preview", json=asked, headers=headers, timeout=30)
+    assert found.json()["request"][-1] == {"role": "user", "text": "And?"}
+    assert memory.thread("t").user_id is None

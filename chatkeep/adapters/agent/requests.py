@@ -9,12 +9,10 @@ from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AnyMessage, BaseMessage, SystemMessage
 from pydantic import PydanticUserError, TypeAdapter
 
-from chatkeep.memory.api import Memory
 from chatkeep.memory.settings import Settings
 from chatkeep.models.specs import open_model
 from chatkeep.models.wrappers import Chat
 from chatkeep.request.prompt import Frame, tool_schemas
-from chatkeep.turn.turn import Turn
 
 _MOST_MODELS = 16
 
@@ -22,22 +20,19 @@ _MOST_MODELS = 16
 class AgentModels:
     """The settings for each model that the agent has used. Middleware can swap it on any call."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._known: list[tuple[Chat, Settings]] = []
+        # To read the window for the latest model, and leave upkeep to the one that really replies.
+        self.latest = settings
 
-    def start(self, turn: Turn) -> None:
-        """Read the window for the latest model, but leave upkeep to the one that really replies."""
-        for _, settings in self._known[:1]:
-            own = turn.settings
-            turn.settings = replace(settings, timezone=own.timezone, memory_model=own.memory_model)
-
-    def settings(self, chat: Chat, turn: Turn) -> Settings:
+    def settings(self, chat: Chat) -> Settings:
         found = next((settings for known, settings in self._known if known is chat), None)
         if found is None:
-            found = self._memory.settings_for(open_model(chat, self._memory.settings.gauge))
+            found = self._settings.for_model(open_model(chat, self._settings.gauge))
             self._known = [(chat, found), *self._known[: _MOST_MODELS - 1]]
-        return replace(found, timezone=turn.settings.timezone)
+            self.latest = replace(found, memory_model=self._settings.memory_model)
+        return found
 
 
 def frame_of(request: ModelRequest[Any]) -> Frame:

@@ -1,6 +1,6 @@
 """The Runnable that `with_history` returns."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, aclosing, closing
 from functools import partial
 from typing import Any, cast
@@ -12,10 +12,13 @@ from langchain_core.runnables.utils import get_unique_config_specs
 from pydantic import BaseModel, RootModel, create_model
 
 from chatkeep.adapters.history.chain_call import ChainCall, StreamedOutput
-from chatkeep.adapters.history.exchanges import Exchange, question_in
+from chatkeep.adapters.history.chat_history import ChatHistory
+from chatkeep.adapters.history.exchanges import Exchange, ThreadExchange
 from chatkeep.adapters.history.sessions import AppSessions, StoredSessions
 from chatkeep.adapters.history.shapes import Keys
+from chatkeep.errors import UsageError
 from chatkeep.memory.owner import MemoryOwner
+from chatkeep.turn.turn import Turn
 
 SESSION_ID = ConfigurableFieldSpec(
     "session_id", str, "Session ID", "Unique identifier for a session.", "", is_shared=True
@@ -31,7 +34,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
         keys: Keys,
         specs: list[ConfigurableFieldSpec],
         sessions: AppSessions | StoredSessions,
-        exchange: Callable[[Any, ChainCall], Exchange],
+        settings: dict[str, Any],  # For this chain alone.
         name: str | None,
         config: RunnableConfig | None,
     ) -> None:
@@ -39,7 +42,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
         self.name = name or "RunnableWithMessageHistory"  # Apps filter their events by it.
         self.input_messages_key, self.output_messages_key = keys.input, keys.output
         self.history_messages_key, self.get_session_history = keys.history, sessions.factory
-        self._keys, self._sessions, self._exchange = keys, sessions, exchange
+        self._keys, self._sessions, self._settings = keys, sessions, settings
         if isinstance(sessions, StoredSessions):
             self.memory = sessions.memory
 
@@ -55,7 +58,7 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
             AppSessions(lambda given: given, ["message_history"]),
         )
         return ChainWithHistory(
-            self.chain, self._keys, specs, sessions, self._exchange, self.name, None
+            self.chain, self._keys, specs, sessions, self._settings, self.name, None
         )
 
     @property
@@ -118,14 +121,11 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
         with closing(exchange):
             exchange.open()
             while True:
-                try:
-                    output = self.chain.invoke(exchange.fed, config, **options)
-                except Exception as error:
-                    if not exchange.shrink(error):
-                        raise
-                else:
-                    exchange.save(output)
-                    return output
+                with exchange.attempt() as fed:
+                    output = self.chain.invoke(fed, config, **options)
+                    break
+            exchange.save(output)
+        return output
 
     async def _ainvoke(
         self, value: Any, run_manager: Any, config: RunnableConfig, options: dict[str, Any]
@@ -134,14 +134,11 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
         async with aclosing(exchange):
             await exchange.aopen()
             while True:
-                try:
-                    output = await self.chain.ainvoke(exchange.fed, config, **options)
-                except Exception as error:
-                    if not exchange.shrink(error):
-                        raise
-                else:
-                    await exchange.asave(output)
-                    return output
+                with exchange.attempt() as fed:
+                    output = await self.chain.ainvoke(fed, config, **options)
+                    break
+            await exchange.asave(output)
+        return output
 
     def _stream(
         self, value: Any, config: RunnableConfig, options: dict[str, Any]
@@ -150,22 +147,19 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
         output = StreamedOutput(exchange.call)
         with closing(exchange):
             exchange.open()
-            while True:
-                chunks = self.chain.stream(exchange.fed, output.listening(config), **options)
-                try:
-                    for chunk in chunks:
-                        yield output.add(chunk)
-                except GeneratorExit:
-                    with exchange.grace():
-                        whole = output.was_read_to_its_end(chunks)
-                    if whole and exchange.is_open:
-                        exchange.save(output.value)
+            try:
+                while True:
+                    with exchange.attempt(lambda: not output.started) as fed:
+                        chunks = self.chain.stream(fed, output.listening(config), **options)
+                        for chunk in chunks:
+                            yield output.add(chunk)
+                        break
+            except GeneratorExit:
+                with exchange.grace():
+                    whole = output.was_read_to_its_end(chunks)
+                if not (whole and exchange.is_open):
                     raise
-                except Exception as error:
-                    if output.started or not exchange.shrink(error):
-                        raise
-                else:
-                    return exchange.save(output.value)
+            exchange.save(output.value)
 
     async def _astream(
         self, value: Any, config: RunnableConfig, options: dict[str, Any]
@@ -174,47 +168,54 @@ class ChainWithHistory(MemoryOwner, Runnable[Any, Any]):
         output = StreamedOutput(exchange.call)
         async with aclosing(exchange):
             await exchange.aopen()
-            while True:
-                chunks = self.chain.astream(exchange.fed, output.listening(config), **options)
-                try:
-                    async for chunk in chunks:
-                        yield output.add(chunk)
-                except GeneratorExit:
-                    with exchange.grace():
-                        whole = await output.awas_read_to_its_end(chunks)
-                    if whole and exchange.is_open:
-                        await exchange.asave(output.value)
+            try:
+                while True:
+                    with exchange.attempt(lambda: not output.started) as fed:
+                        chunks = self.chain.astream(fed, output.listening(config), **options)
+                        async for chunk in chunks:
+                            yield output.add(chunk)
+                        break
+            except GeneratorExit:
+                with exchange.grace():
+                    whole = await output.awas_read_to_its_end(chunks)
+                if not (whole and exchange.is_open):
                     raise
-                except Exception as error:
-                    if output.started or not exchange.shrink(error):
-                        raise
-                else:
-                    await exchange.asave(output.value)
-                    return
+            await exchange.asave(output.value)
 
     def _begin(self, value: Any, config: RunnableConfig) -> tuple[Exchange, RunnableConfig]:
-        history = self._sessions.history(config["configurable"])
-        replacing = config["configurable"].get("replacing")
-        given = value.get(self._keys.input) if isinstance(value, dict) else value
-        if again := replacing is not None and given is None:
-            value = self._with_question(value, history, replacing)
-        exchange = self._exchange(history, ChainCall(self.chain, self._keys, value))
-        if replacing is not None:
-            exchange.replace(replacing, answers_again=again)
+        exchange = self._exchange(value, config["configurable"])
         return exchange, config | {"configurable": config["configurable"] | exchange.configurable}
 
-    def _with_question(self, value: Any, history: Any, message_id: str) -> Any:
-        """The input, with the stored question that is to be answered again."""
-        question = question_in(history, message_id)
-        as_text = self._keys.history and isinstance(question.content, str)
-        said = question.content if as_text else [question]
-        return {**(value or {}), self._keys.input: said} if self._keys.input else said
+    def _exchange(self, value: Any, given: dict[str, Any]) -> Exchange:
+        history, replacing = self._sessions.history(given), given.get("replacing")
+        if not isinstance(history, ChatHistory):
+            if self._settings or replacing is not None:
+                raise UsageError(
+                    "replacing=, budget= and the memory settings need a history that chatkeep "
+                    f"stores, but the factory returned a {type(history).__name__}. End the factory "
+                    "with: return memory.chat_history(session_id, import_from=old_history)"
+                )
+            return Exchange(history, ChainCall(self.chain, self._keys, value))
+        said = value.get(self._keys.input) if isinstance(value, dict) else value
+        if again := replacing is not None and said is None:
+            value = self._keys.with_question(value, history.question_of(given["replacing"]))
+        settings = history.memory.settings.changed(self._settings).for_chain()
+        whose, zone = (history.session_id, history.user_id), given.get("timezone")
+        turn = Turn(history.memory, *whose, settings, timezone=zone, replacing=replacing)
+        return ThreadExchange(history, ChainCall(self.chain, self._keys, value), turn, again)
 
     def _with_ids(self, config: RunnableConfig | None, options: dict[str, Any]) -> RunnableConfig:
         """Ids may also be given as keywords, as on the graph."""
         config = merge_configs(self.config, config) if self.config else ensure_config(config)
         keys = [spec.id for spec in self.history_factory_config]
-        for name in {"thread_id", "session_id", "user_id", "replacing", *keys} & options.keys():
+        for name in {
+            "thread_id",
+            "session_id",
+            "user_id",
+            "replacing",
+            "timezone",
+            *keys,
+        } & options.keys():
             alias = "session_id" if name == "thread_id" and keys == ["session_id"] else name
             config["configurable"][alias] = options.pop(name)
         return config

@@ -35,6 +35,13 @@ class Keys:
             return {**value, self.history: history}
         return {**value, self.input: [*history, *inputs]} if self.input else [*history, *inputs]
 
+    def with_question(self, value: Any, question: BaseMessage) -> Any:
+        """The input, with a stored question that is to be answered again."""
+        said = (
+            question.content if self.history and isinstance(question.content, str) else [question]
+        )
+        return {**(value or {}), self.input: said} if self.input else said
+
     def outputs(self, value: Any, parsed: bool) -> list[BaseMessage]:
         """The reply to store. `parsed` says that an output parser made the whole value."""
         reply = value

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from chatkeep.errors import StorageError
 from chatkeep.storage.database import Database
-from chatkeep.storage.migrations import format_1, format_2
+from chatkeep.storage.migrations import format_1, format_2, format_3
 
-MIGRATIONS = (format_1.STATEMENTS, format_2.STATEMENTS)
+MIGRATIONS = (format_1.STATEMENTS, format_2.STATEMENTS, format_3.STATEMENTS)
 
 
 def migrate(

@@ -14,13 +14,15 @@ from langchain.agents.middleware import (
     before_agent,
     before_model,
     dynamic_prompt,
+    wrap_model_call,
 )
 from langchain.agents.structured_output import ToolStrategy
-from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AIMessage, SystemMessage
+from langchain.tools import ToolRuntime
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 from pydantic import BaseModel
 
@@ -112,16 +114,6 @@ def test_a_client_may_resend_its_whole_copy(agent, memory, model):
         copy.append(("ai", say(chat, *copy)["messages"][-1].text))
         assert model.last[0].text == "Speak like a pirate."
     assert texts(memory.history("t")) == [text for _, text in copy]
-
-
-@pytest.mark.parametrize("saver", ["ours", "host"])
-def test_an_opening_system_message_outlasts_the_window(agent, memory, model, saver):
-    chat = agent(saver=saver)
-    say(chat, SystemMessage("Speak like a pirate."), "Hello.")
-    for n in range(20):
-        say(chat, f"Message {n}. " * 15)
-        assert model.last[0].text == "Speak like a pirate."
-    assert [m.type for m in memory.history("t")].count("system") == 1
 
 
 @either_order
@@ -237,12 +229,6 @@ def test_a_dynamic_prompt_does_not_replace_the_facts(agent, memory, model, first
     assert "home: Oslo" in flat(model.last)
 
 
-def test_an_overflow_is_tried_again_with_less(agent, memory, model):
-    memory.append("t", [(role, "word " * 50) for _ in range(5) for role in ("user", "ai")])
-    model.reply = lambda sent: ContextOverflowError("long") if len(flat(sent)) > 1200 else "Fits."
-    assert say(agent(), "Go on.")["messages"][-1].text == "Fits."
-
-
 @every_saver
 def test_structured_output_reaches_the_caller_and_the_next_request(agent, model, saver):
     class City(BaseModel):
@@ -327,3 +313,88 @@ async def test_our_checkpointer_passes_langgraphs_conformance_suite(memory):
         yield memory.checkpointer
 
     assert (await validate(saver)).passed_all_base()
+
+
+@either_order
+@every_saver
+@pytest.mark.parametrize("after_a_tool", [False, True])
+def test_the_words_of_a_retry_that_gave_up_are_no_reply(
+    agent, memory, model, saver, first, after_a_tool
+):
+    def reply(sent):
+        if sent[-1].text == "two" and after_a_tool:
+            return calls("pay")
+        return ConnectionError("line is down") if sent[-1].text in ("two", "Paid.") else "Fine."
+
+    model.reply, retry = reply, ModelRetryMiddleware(max_retries=1, initial_delay=0)
+    chat = agent(retry, saver=saver, first=first, tools=[pay])
+    outputs = [say(chat, text)["messages"][-1].text for text in ("one", "two", "three")]
+    assert "line is down" in outputs[1]
+    assert "line is down" not in flat([*model.last, *memory.history("t")])
+
+
+def test_a_reply_that_other_middleware_gives_without_a_model_is_stored(agent, memory):
+    say(agent(wrap_model_call(lambda request, handler: AIMessage("Cached."))), "Hello.")
+    assert texts(memory.history("t")) == ["Hello.", "Cached."]
+
+
+@tool
+def to_billing(runtime: ToolRuntime) -> Command:
+    """Hand over to billing."""
+    done = ToolMessage("Transferred.", tool_call_id=runtime.tool_call_id)
+    update = {"messages": [*runtime.state["messages"], done]}
+    return Command(goto="billing", graph=Command.PARENT, update=update)
+
+
+@pytest.mark.parametrize("hands_over", [True, False])
+def test_the_next_agent_gets_what_it_would_without_chatkeep(memory, hands_over):
+    call, requests = calls("to_billing"), []
+    for ours in ([], [memory.middleware()]):
+        front, billing = Fake(reply=call if hands_over else "A draft."), Fake()
+        parent = StateGraph(MessagesState).add_edge(START, "front")
+        parent.add_node("front", create_agent(front, [to_billing], middleware=ours))
+        parent.add_node("billing", create_agent(billing, middleware=ours))
+        if not hands_over:
+            parent.add_edge("front", "billing")
+        say(parent.compile(memory.checkpointer if ours else None), "Refund invoice 88.")
+        requests.append([(message.type, message.text) for message in billing.last])
+    assert requests[0] == requests[1]
+    assert texts(memory.history("t")) == [*(text for _, text in requests[0]), "Noted."]
+
+
+def test_a_paused_server_turn_goes_on_as_it_would_without_chatkeep(agent, memory, model):
+    search = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}}
+    paused = AIMessage([search], response_metadata={"finish_state": "suspended"})
+    model.reply = lambda sent: paused if sent[-1].type == "human" else "Found."
+    for chat in (create_agent(model, [pay]), agent(tools=[pay])):
+        assert say(chat, "Search.")["messages"][-1].text == "Found."
+        assert [message.content for message in model.last] == ["Search.", [search]]
+    assert memory.history("t")[-1].text == "Found."
+
+
+def test_an_agent_in_a_parent_leaves_no_trace_of_an_abandoned_approval(agent, model):
+    saver, approval = InMemorySaver(), HumanInTheLoopMiddleware({"pay": True})
+    for model.reply, text in ((calling("pay"), "Pay it."), ("Noted.", "Never mind.")):
+        say(parent_of(agent(approval, tools=[pay]), saver), text)
+    assert texts(model.last) == ["Never mind."]
+
+
+def test_running_from_an_earlier_checkpoint_answers_again(agent, memory, model):
+    chat = agent(saver="host")
+    for text in ("one", "two", "three"):
+        say(chat, text)
+    starts = [s for s in chat.get_state_history(on("t")) if s.next == ("__start__",)]
+    model.reply = "Again."
+    chat.invoke(None, starts[1].config)
+    assert texts(memory.history("t")) == ["one", "Noted.", "two", "Again."]
+
+
+@pytest.mark.parametrize("strategy", ["redact", "mask", "hash"])
+@pytest.mark.parametrize("position", range(2))
+def test_a_resent_copy_does_not_undo_a_redaction(agent, memory, model, strategy, position):
+    chat, copy = agent(PIIMiddleware("email", strategy=strategy)), []
+    for n in range(4):
+        copy.append(("user", "I am at lin@example.com today" if n == position else f"Line {n}"))
+        copy.append(("ai", f"Altered {n}: {say(chat, *copy)['messages'][-1].text[:2]}"))
+    assert len(memory.history("t")) == 8
+    assert "lin@example" not in flat([*memory.history("t"), *model.last])

@@ -223,3 +223,29 @@ def test_a_wrapped_agent_stores_only_its_new_messages(app, model, streamed):
         value = {"messages": [HumanMessage("kayak 3?")]}
         list(chain.stream(value, S)) if streamed else chain.invoke(value, S)
     assert texts(factory("s").messages)[300:] == ["kayak 3?", "", "Sunny.", "Done."] * 2
+
+
+@pytest.mark.parametrize("setting", [{"summary_words": 50}, {"timezone": "Asia/Shanghai"}, {}])
+def test_a_setting_acts_alike_wherever_it_is_given(model, setting):
+    requests = []
+    for on_memory, on_chain in ((setting, {}), ({}, setting)):
+        with Memory(":memory:", **on_memory) as memory:
+            memory.append("s", [m for n in range(300) for m in (f"line {n} " * 30, ("ai", "ok"))])
+            with_history(model, memory.chat_history, **on_chain).invoke("hi", S)
+        requests.append(texts(model.last))
+    assert requests[0] == requests[1]
+    assert (len(requests[0]) == 601) == (not setting)
+
+
+@pytest.mark.parametrize("other", [{"db": ":memory:"}, {"budget": 500}])
+def test_an_unknown_keyword_beside_chatkeeps_own_is_an_error(model, other):
+    with pytest.raises(UsageError, match="no keyword summary_word="):
+        with_history(model, lambda session_id: None, summary_word=50, **other)
+
+
+def test_cleared_messages_may_be_added_again_with_their_ids(memory):
+    history, kept = memory.chat_history("s"), [HumanMessage("a", id="q"), AIMessage("b", id="a")]
+    history.add_messages(kept)
+    history.clear()
+    history.add_messages(kept)
+    assert history.messages == kept

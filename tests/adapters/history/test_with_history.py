@@ -38,7 +38,7 @@ TWO_KEYS = [ConfigurableFieldSpec(name, str) for name in ("user_id", "conversati
 # The start of the chain, the wrapper's keys, and the input.
 INPUTS = {
     "text": (None, {}, lambda: "hi"),
-    "message": (None, {}, lambda: HumanMessage("hi", id="same")),
+    "message": (None, {}, lambda: HumanMessage("hi")),
     "list": (None, {}, lambda: [SystemMessage("rule"), HumanMessage("a"), HumanMessage("b")]),
     "tuple": (None, {}, lambda: (HumanMessage("a"), HumanMessage([image()]))),
     "nested": (None, {}, lambda: [[HumanMessage("hi")]]),
@@ -273,8 +273,6 @@ def test_a_budget_gives_the_chain_trimming_recall_and_summaries(wrap, model):
     for remembered in ("They talked.", "- parrot: Zanzibar", "user: my parrot is Zanzibar"):
         assert remembered in flat(model.last)
     assert len(chain.memory.history("s")) == 124
-    with pytest.raises(UsageError, match="need a budget"):
-        wrap(model, memory_model=model)
 
 
 def test_with_a_budget_too_long_is_retried_and_then_is_the_chains_own_error(wrap, provider):
