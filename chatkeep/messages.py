@@ -32,6 +32,7 @@ ATTACHMENT_BLOCKS = IMAGE_BLOCKS | set(
 )
 
 _OUR_ID = re.compile(r"ck-[0-9a-f]{16}(?::(?P<given>.*))?", re.DOTALL)
+_AUTOMATIC_ID = re.compile(r"lc_[0-9a-f-]{36}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ROLES = {"human": "user", "ai": "assistant"}
 
@@ -158,6 +159,11 @@ def given_id(uid: str | None) -> str | None:
     """The id that a message had before `identified`."""
     ours = _OUR_ID.fullmatch(uid or "")
     return ours["given"] if ours else uid
+
+
+def has_own_id(message: BaseMessage) -> bool:
+    """LangChain gives each message object an id, which says nothing of what its sender means."""
+    return bool(message.id) and not _AUTOMATIC_ID.fullmatch(str(message.id))
 
 
 def role_of(message: BaseMessage) -> str:

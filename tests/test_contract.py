@@ -27,7 +27,7 @@ def said(front, thread_id="t"):
 
 def chatter(front, turns, **ids):
     """Enough to fill a budget of 400, or what a deep agent is given for that."""
-    filler = "about nothing in particular. " * (8 if front.kind == "deep" else 1)
+    filler = "about nothing in particular. " * (12 if front.kind == "deep" else 1)
     for n in range(turns):
         front.say(f"Filler line n{n}n {filler}".strip(), **ids)
         front.memory.catch_up()
@@ -60,7 +60,8 @@ def test_concurrent_turns_are_each_stored_once(open_front, kind, model):
     model.delay = 0.005
 
     def turn(n):
-        return front.say(f"m{n}") if n % 2 else asyncio.run(front.asay(f"m{n}"))
+        said = HumanMessage(f"m{n}") if front.kind == "deep" else f"m{n}"  # It needs an id there.
+        return front.say(said) if n % 2 else asyncio.run(front.asay(said))
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(turn, range(32)))
@@ -274,14 +275,18 @@ def test_an_opening_system_message_stays_in_force_and_the_newest_comes_last(
     open_front, kind, model
 ):
     front, rule = open_front(kind, budget=400), "You are Pelican. Never quote prices."
+
+    def instructions():
+        return "".join(message.text for message in model.last if message.type == "system")
+
     front.say([SystemMessage(rule), HumanMessage("Hello.")])
     for language in ("French", "German", "French"):
         front.say([SystemMessage(f"Answer in {language}."), HumanMessage("Go on.")])
-        assert model.last[0].text.endswith(f"Answer in {language}.")
+        assert instructions().endswith(f"Answer in {language}.")
     chatter(front, 25)
     assert "Notes on the earlier conversation" in flat(model.last)
     assert all(flat(request).count(rule) == 1 for request in model.requests())
-    assert model.last[0].text.endswith("Answer in French.")
+    assert instructions().endswith("Answer in French.")
     assert [m.type for m in front.memory.history("t")].count("system") == 4
 
 
@@ -348,3 +353,14 @@ def test_a_repeated_exchange_among_new_ones_drops_nothing(open_front, kind):
     front.memory.append("t", thanks)
     front.say([("user", "My order is 7731"), ("ai", "Found it."), *thanks, ("user", "When?")])
     assert said(front) == ["Thanks", "My order is 7731", "Thanks", "When?"]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "+" not in kind])
+def test_an_app_may_send_one_message_object_many_times(open_front, kind, model):
+    front, rule, nudge = open_front(kind), SystemMessage("Be kind."), HumanMessage("Go on.")
+    front.say([rule, HumanMessage("My code is 4711")])
+    front.memory.forget("t", containing="4711")
+    for _ in range(3):
+        front.say([rule, nudge])
+        assert "Be kind." in flat(model.last)
+    assert said(front) == ["Go on."] * 3

@@ -186,7 +186,9 @@ class Thread(RuleBasedStateMachine):
     @precondition(lambda self: self.snapshots)
     @rule(pick=st.integers(0, 2))
     def fork(self, pick):
-        self.answer(*self.snapshots[pick % len(self.snapshots)])
+        config, history = self.snapshots[pick % len(self.snapshots)]
+        if history is self.expected or self.graph.checkpointer.get(config):  # Only it saves any.
+            self.answer(config, history)
 
     @precondition(lambda self: self.expected)
     @rule(pick=st.integers(0, 100))

@@ -59,7 +59,7 @@ class DirectTurn:
             self._replying.enter_context(turn.settings.replying())
         turn.use(turn.settings, has_tools=bool(tools))
         frame = Frame(before, tools=tool_schemas(tools))
-        return list(turn.prepare(turn.base.conversation(new), frame).messages)
+        return list(turn.prepare(turn.conversation(new), frame).messages)
 
     async def arequest(
         self, messages: Any, *, system: str | SystemMessage | None = None, tools: Sequence[Any] = ()
@@ -91,7 +91,7 @@ class DirectTurn:
         if not (new := self._new(messages, Source.VERBATIM)):
             raise UsageError("There are no messages. Give the new reply.")
         self._turn.answered(new[-1])
-        self._turn.commit(self._turn.base.conversation(new))
+        self._turn.commit(self._turn.conversation(new))
         self._replying.close()
         self._turn.release()
 

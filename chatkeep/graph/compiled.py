@@ -210,7 +210,7 @@ class ChatGraph(MemoryOwner, Plain):
         session.read(input)
         turn = session.turn.read()
         added = (session.begin(input) or {}).get("messages", [])
-        messages = turn.base.conversation(added)
+        messages = turn.conversation(added)
         fields = self.settings.prompt.blanks() if self.settings.request_fields else None
         frame = session.frame(cast(State, {"messages": messages, "fields": fields}))
         return turn.prepare(messages, frame).messages

@@ -62,7 +62,7 @@ class SubgraphSession(Session):
             self.turn.resume(state["erasures"], state["rewound_to"])
 
     def conversation(self, state: State) -> list[BaseMessage]:
-        return self.turn.base.conversation(state["messages"])
+        return self.turn.conversation(state["messages"])
 
     def for_model(self, config: RunnableConfig) -> RunnableConfig:
         return self._reply_end.held_in(config)

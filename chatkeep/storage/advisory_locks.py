@@ -5,17 +5,14 @@ import os
 import selectors
 import threading
 import time
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, suppress
+from typing import Any, Protocol
 
 import psycopg
 
 from chatkeep.concurrency import reset_after_fork
 from chatkeep.errors import StorageError
 from chatkeep.storage.locks import Held
-
-if TYPE_CHECKING:
-    from chatkeep.storage.postgres import PostgresDatabase
 
 Connection = psycopg.Connection[Any]
 
@@ -30,8 +27,18 @@ _TAKE = (
 _CHECK_SECONDS = 0.5
 
 
+class Server(Protocol):
+    name: str
+
+    def connect(self) -> Connection: ...
+
+    def explained(self) -> AbstractContextManager[None]: ...
+
+    def drop_connections(self) -> None: ...
+
+
 class AdvisoryLocks:
-    def __init__(self, database: "PostgresDatabase") -> None:
+    def __init__(self, database: Server) -> None:
         self._database = database
         self._connections: dict[int, Connection] = {}
         self._salt = 0

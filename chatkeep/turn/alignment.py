@@ -5,7 +5,7 @@ It goes by the user's messages, in order, since clients alter replies. A reply o
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -38,10 +38,15 @@ class Exchange(NamedTuple):
 
 
 class Alignment(NamedTuple):
-    matched: int
-    alike: int  # Of those, how many have a like reply.
+    alike: int  # How many exchanges have a like reply,
+    matched: int  # of those that have the same question.
     reached: int  # How many of the thread's exchanges it gets past,
     covered: int  # and how many of the copy's.
+
+
+class Aligned(NamedTuple):
+    rest: list[list[BaseMessage]]  # The copy's turns that follow those which the thread has,
+    last: int  # and the seq at which those end.
 
 
 def spoken(message: BaseMessage) -> str:
@@ -68,33 +73,52 @@ def is_redacted_form(stored: str, said: str) -> bool:
 
 
 def align(
-    base: Base, copy: list[Exchange], has_gaps: bool, may_be_excerpt: bool
-) -> tuple[int, Exchange] | None:
-    """How many of the copy's exchanges the thread has, and the last of them as it is stored.
+    base: Base, turns: list[list[BaseMessage]], has_gaps: bool, may_be_excerpt: bool
+) -> Aligned | None:
+    """None if the turns are no copy. `has_gaps` says that the thread has forgotten some.
 
-    `has_gaps` says that the thread has forgotten some. One exchange from the middle of the thread
-    counts as a copy only if it `may_be_excerpt`, as people do say "Thanks" twice.
+    People do say "Thanks" twice. So one exchange alone is a copy only if it opens the thread or,
+    where the copy `may_be_excerpt`, is one of its last two.
     """
+    copy = list(map(exchange_in, turns))
     recent = _exchanges(base.window.messages, base.window.positions)[-_TAIL:]
     count = min(len(copy), _TAIL)
     if count <= len(recent) and (count > 1 or may_be_excerpt):
         pairs = zip(recent[-count:], copy[-count:], strict=True)
         if all(own.asks(said.question) and own.answers_like(said) for own, said in pairs):
-            return len(copy), recent[-1]
-
+            return Aligned([], recent[-1].last)
     stored, discarded = _read(base)
+    best = _best_alignment(copy, stored, lambda said: has_gaps or said.question in discarded)
+    is_near_head = may_be_excerpt and best.reached >= len(stored) - 1
+    if not (best.matched > 1 or best.reached == 1 or (best.matched and is_near_head)):
+        return None
+    rest, end = turns[best.covered :], stored[best.reached - 1]
+    if end.reply is None and end.last == base.branch.head:  # The copy may have the reply to it.
+        replies = [m for m in turns[best.covered - 1] if role_of(m) not in ("user", "system")]
+        rest = [replies, *rest] if replies else rest
+    return Aligned(rest, end.last)
+
+
+def _best_alignment(
+    copy: list[Exchange], stored: list[Exchange], is_gap: Callable[[Exchange], bool]
+) -> Alignment:
+    """`is_gap` says which of the copy's exchanges the thread may have had and lost."""
     places = defaultdict(list)
     for place, exchange in enumerate(stored):
         places[exchange.question].append(place)
-
-    def is_gap(said: Exchange) -> bool:
-        return has_gaps or said.question in discarded
 
     def follow(first: int, place: int) -> Alignment:
         matched = alike = covered = 0
         for index, said in enumerate(copy[first:], first):
             due = stored[place] if place < len(stored) else None
-            if not (due and due.asks(said.question)):
+            if due and due.asks(said.question):
+                repeats = (
+                    e for e in copy[index + 1 : index + _STARTS] if e.question == said.question
+                )
+                is_other = not due.answers_like(said) and any(map(due.answers_like, repeats))
+                if is_other and is_gap(said):
+                    continue
+            else:
                 later = (p for p in places[said.question] if p > place)
                 if ahead := next((p for p in later if stored[p].answers_like(said)), None):
                     place = ahead  # The client never saw those in between.
@@ -104,22 +128,19 @@ def align(
                     break
             matched, alike = matched + 1, alike + stored[place].answers_like(said)
             place, covered = place + 1, index + 1
-        return Alignment(matched, alike, place, covered)
+        return Alignment(alike, matched, place, covered)
 
     altered = [p for p, e in enumerate(stored) if e.versions or _REDACTION.search(e.question)]
 
-    def places_of(said: Exchange) -> set[int]:
-        return {*places[said.question], *(p for p in altered if stored[p].asks(said.question))}
-
-    first = next((i for i, said in enumerate(copy) if places_of(said) or not is_gap(said)), 0)
-    if not (starts := places_of(copy[first])):
-        return None
-    likely = sorted(starts, key=lambda place: abs(len(stored) - len(copy) + first - place))
-    best = max(follow(first, place) for place in {min(starts), *likely[:_STARTS]})
-    is_near_head = may_be_excerpt and best.reached >= len(stored) - 1
-    if best.matched > 1 or best.reached == 1 or is_near_head:
-        return best.covered, stored[best.reached - 1]
-    return None
+    found = [Alignment(0, 0, 0, 0)]
+    for first, said in enumerate(copy):
+        starts = [*places[said.question], *(p for p in altered if stored[p].asks(said.question))]
+        # A copy is most likely the whole thread, or as much of its end as it is long.
+        likely = sorted(starts, key=lambda place: abs(len(stored) - len(copy) + first - place))
+        found += [follow(first, place) for place in {*sorted(starts)[:1], *likely[:_STARTS]}]
+        if len(found) > _STARTS or not is_gap(said):
+            break
+    return max(found)
 
 
 def _exchanges(messages: list[BaseMessage], seqs: dict[str, int]) -> list[Exchange]:

@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from chatkeep.memory import branches
 from chatkeep.memory.settings import Settings
-from chatkeep.messages import identified, role_of
+from chatkeep.messages import role_of
 from chatkeep.request.clock import Clock
 from chatkeep.request.repair import Repairer, split_turns
 from chatkeep.request.shares import Shares
@@ -143,14 +143,6 @@ class Base:
 
     def last_row(self) -> Stored:
         return next(tree.ancestors(self.db, self.thread, self.branch.head))
-
-    def conversation(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-        """The window, then this turn's messages. A concurrent run may have stored its input."""
-        stored = self.window.positions
-        inputs = [m for m in messages if m.id in stored and m.type in ("human", "system")]
-        same = {(m.id, m.text) for m in self.window.messages} if inputs else set()
-        new = (m for m in messages if not (m in inputs and (m.id, m.text) in same))
-        return [*self.window.messages, *identified(new, stored)]
 
     def split(self, conversation: list[BaseMessage]) -> tuple[list[PastTurn], list[BaseMessage]]:
         """The earlier turns, with their sizes, and the messages of the turn in progress."""

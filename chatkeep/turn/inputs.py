@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, NoReturn
 from langchain_core.messages import BaseMessage
 
 from chatkeep.errors import UsageError
-from chatkeep.messages import role_of, to_messages
+from chatkeep.messages import has_own_id, last_turn, role_of, to_messages
+from chatkeep.models.replies import is_suspended
 from chatkeep.request.repair import split_turns
 from chatkeep.storage import archive, reports, tombstones, tree
 from chatkeep.storage.database import Database
@@ -50,49 +51,73 @@ def accept(base: Base, messages: Messages, source: Source, node: str = "") -> Ac
     if source is Source.VERBATIM:
         return _verbatim(base, messages)
     # An unknown message before a known one was edited out or forgotten, and stays so.
-    copied = _known_count(base, messages)
+    copied = _known_count(base, messages, source)
     if copied == len(messages):
         return _all_known(base, messages, source, node) if messages else Accepted([])
-    erased = erased_ids(base, messages[copied:])
+    erased = _erased_ids(base, messages[copied:])
     *earlier, last = split_turns(to_messages(messages[copied:]))
-    if any(m.id in erased and m.type != "system" for m in last):
+    if _is_erased(last, erased):
         _refuse_erased(last)
-    given = len(earlier)
-    earlier = [t for t in earlier if not any(m.id in erased and m.type != "system" for m in t)]
+    earlier = [turn for turn in earlier if not _is_erased(turn, erased)]
     if source.is_host and earlier:
-        earlier = _without_abandoned(base, earlier, last)
-    earlier, reached = _unaligned(base, earlier, source, recognised=bool(copied or erased))
-    if copied and reached is None and source is not Source.CHECKPOINT:
-        reached = _end_by_reply_ids(base, messages[:copied])
+        earlier = _without_abandoned(base, earlier, next((m.id for m in last if _is_user(m)), None))
 
+    if source is Source.CHECKPOINT:
+        earlier, reached = _unaligned_in_checkpoint(base, earlier, is_recognised=bool(copied))
+    else:
+        questions = [message for message in messages[:copied] if _is_user(message)]
+        knows_ids = any(_row(base, m) for m in questions[-1:]) or any(
+            _is_user(message) and message.id in erased for message in messages[copied:]
+        )
+        earlier, reached = _unaligned(base, earlier, source, messages[:copied], knows_ids)
     accepted = Accepted(last) if reached is None else _following(base, reached, earlier, last)
-    answered = max((i + 1 for i, t in enumerate(earlier) if _is_answered(t)), default=0)
-    before, current = [*chain(*earlier[:answered])], [*chain(*earlier[answered:], accepted.current)]
-    if copied or len(earlier) < given:
-        start = copied if source is Source.CHECKPOINT else 0
-        skipped = [m for m in _opening(messages[start:]) if m not in (*before, *current)]
-        (before or current)[:0] = _changed_prompt(base, skipped, messages)
+    answered = max((i + 1 for i, turn in enumerate(earlier) if _is_answered(turn)), default=0)
     return Accepted(
-        [m for m in current if m.id not in erased],
-        [m for m in before if m.id not in erased],
+        [m for m in chain(*earlier[answered:], accepted.current) if m.id not in erased],
+        [m for m in chain(*earlier[:answered]) if m.id not in erased],
         accepted.head,
     )
+
+
+def changed_prompt(base: Base, copy: Messages, new: Messages) -> Messages:
+    """The system messages that open a client's copy, unless they are in force or among the new."""
+    opening = takewhile(lambda message: message.type == "system", copy)
+    if not (prompt := [m for m in opening if not any(m is other for other in new)]):
+        return []
+    first, latest = base.instructions
+    stored = {m.text for m in (*first, *latest, *base.window.messages) if m.type == "system"}
+    is_newest = [message for message in copy if message.type == "system"][-1] is prompt[-1]
+    is_overruled = is_newest and not {m.text for m in latest or first} & {m.text for m in prompt}
+    erased = _erased_ids(base, prompt)
+    fresh = [m for m in prompt if m.id not in erased and (is_overruled or m.text not in stored)]
+    return fresh if new else list(map(as_reminder, fresh))
 
 
 def unstored(base: Base, messages: Messages) -> Messages:
     """Without the turns that were forgotten, and without what has been delivered before."""
     ids = [message.id for message in messages if message.id]
-    known, erased = archive.stored_ids(base.db, base.thread, ids), erased_ids(base, messages)
+    known, erased = archive.stored_ids(base.db, base.thread, ids), _erased_ids(base, messages)
     kept: Messages = []
     for turn in split_turns(messages):
-        if any(message.id in erased for message in turn if message.type != "system"):
+        repeats = [m for m in turn if m.id in known and is_stored(base, m)]
+        # A cache may give two replies one id, and an app may send one object many times.
+        is_repeat = any(_is_user(m) and (has_own_id(m) or _is_answered(repeats)) for m in repeats)
+        if _is_erased(turn, erased):
             logger.warning("A message was left out, since one with its id has been forgotten.")
-        # A model or a cache may give two replies one id, so only a question shows a repeat.
-        elif any(role_of(m) == "user" and m.id in known and is_stored(base, m) for m in turn):
-            kept += [m for m in turn if not (m.id in known and is_stored(base, m))]
         else:
-            kept += [message for message in turn if message.id not in erased]
+            kept += [m for m in turn if m.id not in erased and not (is_repeat and m in repeats)]
     return kept
+
+
+def has_question(base: Base, messages: Messages, source: Source, replacing: str) -> bool:
+    """Whether the input has a user's message to put in the place of the replaced one."""
+    said = messages[-1:] if source is Source.CHECKPOINT else last_turn(messages)
+    question = next(filter(_is_user, said), None)
+    if question is None or is_stored(base, question):
+        return False
+    return source is not Source.CHECKPOINT or bool(
+        _without_abandoned(base, [[question]], replacing)
+    )
 
 
 def is_stored(base: Base, message: BaseMessage) -> bool:
@@ -100,20 +125,21 @@ def is_stored(base: Base, message: BaseMessage) -> bool:
     return row is not None and is_redacted_form(" ".join(row.text.split()), spoken(message))
 
 
-def erased_ids(base: Base, messages: Sequence[BaseMessage]) -> set[str]:
-    ids = [message.id for message in messages if message.id]
+def erased_since_host_turn(base: Base, messages: Sequence[BaseMessage]) -> set[str]:
+    ids = [str(message.id) for message in messages] if _host_missed_an_erasure(base) else []
     return tombstones.among(base.db, "erased", base.thread.name, ids)
 
 
-def erased_since_host_turn(base: Base, messages: Sequence[BaseMessage]) -> set[str]:
-    return erased_ids(base, messages) if _host_missed_an_erasure(base) else set()
-
-
-def mark_abandoned(db: Database, thread_id: str, messages: Sequence[BaseMessage]) -> None:
+def mark_abandoned(
+    db: Database, thread_id: str, messages: Sequence[BaseMessage], replacing: str | None
+) -> None:
     """A host keeps the input of a turn that is not stored, and will give it to the next."""
-    ids = [message.id for message in messages if message.id]
+    ids = [message.id for message in messages if message.id and message.type != "system"]
     question = next((m.id for m in reversed(messages) if role_of(m) == "user"), None)
-    marks = [*ids, *(f"{uid} {question}" for uid in ids)]
+    marks = [
+        *ids,
+        *(f"{uid} {attempt}" for uid in ids for attempt in {question, replacing} - {None}),
+    ]
     tombstones.add(db, "dropped", thread_id, marks)
 
 
@@ -144,26 +170,44 @@ def _row(base: Base, message: BaseMessage) -> Stored | None:
 def _verbatim(base: Base, messages: Messages) -> Accepted:
     question = next((m for m in reversed(messages) if role_of(m) == "user"), None)
     new = unstored(base, messages)
-    if question is None or question in new:
+    if question is None or any(message is question for message in new):
         return Accepted(new)
     if not (row := _row(base, question)):
         _refuse_erased([question])
     if base.is_rewound and not base.branch.holds(row.address, row.live):
-        return Accepted(messages[messages.index(question) :])
+        return Accepted(last_turn(messages))
     if base.last_row().uid not in {message.id for message in messages}:
         _refuse_repeat(question)
     return Accepted(new)
 
 
-def _known_count(base: Base, messages: Messages) -> int:
+def _erased_ids(base: Base, messages: Messages) -> set[str]:
+    """An app's prompt may be one object that it sends every time."""
+    ids = [m.id for m in messages if m.id and (has_own_id(m) or m.type != "system")]
+    return tombstones.among(base.db, "erased", base.thread.name, ids)
+
+
+def _is_erased(turn: Messages, erased: set[str]) -> bool:
+    return any(message.id in erased for message in turn if message.type != "system")
+
+
+def _known_count(base: Base, messages: Messages, source: Source) -> int:
     """How many messages reach to the last one that the thread has, on any branch."""
-    # A turn that has gone back may give a message's id to the one that replaces it.
-    ids = [
-        None if m.type == "system" else m.id for m in messages[: -1 if base.is_rewound else None]
-    ]
+    is_copy = source is Source.CHECKPOINT or any(message.type == "ai" for message in messages)
+    ids = [m.id if m.type != "system" and (is_copy or has_own_id(m)) else None for m in messages]
+    if base.is_rewound:  # The message that replaces another may have its id.
+        ids = ids[:-1]
     count = next((i for i in range(len(ids), 0, -1) if ids[i - 1] in base.window.positions), 0)
     known = archive.stored_ids(base.db, base.thread, list(filter(None, ids[count:])))
-    return next((i for i in range(len(ids), count, -1) if ids[i - 1] in known), count)
+    count = next((i for i in range(len(ids), count, -1) if ids[i - 1] in known), count)
+    rest = messages[count:]
+    replies = len(list(takewhile(lambda m: role_of(m) not in ("user", "system"), rest)))
+    if not (count and replies and source is not Source.CHECKPOINT):
+        return count
+    # The client may have its own version of the replies, under no id or another.
+    row = _row(base, messages[count - 1])
+    stored = tree.end_of_turn(base.db, base.thread, row).seq - row.seq if row else 0
+    return count + (replies if stored and replies < len(rest) else min(replies, stored))
 
 
 def _all_known(base: Base, messages: Messages, source: Source, node: str) -> Accepted:
@@ -173,10 +217,10 @@ def _all_known(base: Base, messages: Messages, source: Source, node: str) -> Acc
         _refuse_repeat(last)
     if row.role != "user":
         report = reports.at(base.db, row.address)
-        is_own_reply = row.role == "assistant" and report and report.get("node", "") == node
-        if is_own_reply or not (source.is_host or row.role == "tool"):
+        is_final = row.role == "assistant" and not is_suspended(last)
+        if is_final and (not source.is_host or (report and report.get("node", "") == node)):
             _refuse_repeat(next((m for m in reversed(messages) if role_of(m) == "user"), last))
-        return Accepted([])  # Another agent has handed over.
+        return Accepted([])  # Another agent has handed over, or the provider has paused.
     is_newest, is_copy = row.turn == head.turn, len(split_turns(messages)) > 1
     if not is_stored(base, last):
         if is_newest or is_copy:
@@ -199,52 +243,73 @@ def _is_parent(base: Base, message: BaseMessage, row: Stored) -> bool:
     return found is not None and found.seq < row.seq
 
 
-def _without_abandoned(base: Base, turns: list[Messages], last: Messages) -> list[Messages]:
-    """Those that came with this same question stay, since it is being tried again."""
-    question = next((m.id for m in last if role_of(m) == "user"), None)
-    marks = [mark for m in chain(*turns) for mark in (str(m.id), f"{m.id} {question}")]
+def _without_abandoned(base: Base, turns: list[Messages], attempt: str | None) -> list[Messages]:
+    """`attempt` is the id of this turn's question, or of the one that it replaces.
+
+    What failed with the same one stays, since it is being tried again.
+    """
+    marks = [mark for m in chain(*turns) for mark in (str(m.id), f"{m.id} {attempt}")]
     found = tombstones.among(base.db, "dropped", base.thread.name, marks)
-    dropped = {uid for uid in found if f"{uid} {question}" not in found}
+    dropped = {uid for uid in found if f"{uid} {attempt}" not in found}
     return [turn for turn in turns if not any(message.id in dropped for message in turn)]
 
 
 def _unaligned(
-    base: Base, turns: list[Messages], source: Source, recognised: bool
+    base: Base, turns: list[Messages], source: Source, known: Messages, knows_ids: bool
 ) -> tuple[list[Messages], int | None]:
-    """The turns that the thread lacks and never had, and the seq at which the others end."""
+    """A client's turns that the thread lacks and never had, and the seq at which the others end.
+
+    `known` are the messages before them. `knows_ids` says that its questions keep their ids.
+    """
+    # It may have kept the ids of replies, and have none of its own.
+    row = _row(base, known[-1]) if known and not knows_ids else None
+    reached = row.seq if row and row.live else None
+    if not any(map(_is_answered, turns)):
+        return turns, reached
+    forgotten = _has_forgotten(base)
+    has_ids = source is Source.CLIENT and all(map(has_own_id, filter(_is_user, chain(*turns))))
+    found = None if knows_ids else align(base, turns, forgotten, may_be_excerpt=True)
+    if found and found.last > (reached or 0):
+        turns, reached, has_ids = found.rest, found.last, False  # Any ids change with each call.
+    return _never_had(base, turns, knows_ids or has_ids) if forgotten else turns, reached
+
+
+def _unaligned_in_checkpoint(
+    base: Base, turns: list[Messages], is_recognised: bool
+) -> tuple[list[Messages], int | None]:
+    """They come from before chatkeep, from other nodes, or from a client that resends its copy."""
     if not any(map(_is_answered, turns)):
         return turns, None
-    db, name, reached = base.db, base.thread.name, None
-    forgotten = bool(tombstones.of(db, "thread", name).forgotten)
-    has_own_ids = source is Source.CLIENT and all(m.id for t in turns for m in t if _is_user(m))
-    if not (has_own_ids and recognised):
-        found = align(base, list(map(exchange_in, turns)), forgotten, not recognised)
-        if found:
-            (count, stored), has_own_ids = found, False  # Its ids, if any, change with each call.
-            if stored.reply is None and stored.last == base.branch.head:
-                turns[count - 1] = [
-                    m for m in turns[count - 1] if role_of(m) in ("assistant", "tool")
-                ]
-                count -= bool(turns[count - 1])
-            turns, reached = turns[count:], stored.last
-        else:
-            has_own_ids |= recognised
-    if source is Source.CHECKPOINT and _host_missed_an_erasure(base):
-        forgotten, has_own_ids = True, False
+    forgotten = _has_forgotten(base)
+    found = align(base, turns, forgotten, may_be_excerpt=not is_recognised)
+    turns = found.rest if found else turns
+    if (missed := _host_missed_an_erasure(base)) or forgotten:
+        turns = _never_had(base, turns, has_ids=is_recognised and not (found or missed))
+    return turns, found and found.last
 
-    def may_be_forgotten(turn: Messages) -> bool:
+
+def _has_forgotten(base: Base) -> bool:
+    return bool(tombstones.of(base.db, "thread", base.thread.name).forgotten)
+
+
+def _never_had(base: Base, turns: list[Messages], has_ids: bool) -> list[Messages]:
+    """Once something has been forgotten, only its id can show that an exchange is not that."""
+
+    def is_new(turn: Messages) -> bool:
         question, reply, *_ = exchange_in(turn)
-        if not forgotten or reply is None:
-            return False
-        return not has_own_ids or tombstones.may_predate_ids(db, name, question, reply)
+        if reply is None:
+            return True
+        return has_ids and not tombstones.may_predate_ids(
+            base.db, base.thread.name, question, reply
+        )
 
-    kept = [turn for turn in turns if not may_be_forgotten(turn)]
+    kept = list(filter(is_new, turns))
     if len(kept) < len(turns):
         logger.warning(
             "Part of this thread was forgotten, so earlier exchanges that it lacks were left out. "
             "To have new ones stored, give each message an id."
         )
-    return kept, reached
+    return kept
 
 
 def _host_missed_an_erasure(base: Base) -> bool:
@@ -253,17 +318,7 @@ def _host_missed_an_erasure(base: Base) -> bool:
     if thread.id:
         return base.fence != thread.host_erasures
     of_user = thread.user_id is not None and tombstones.of(db, "user", thread.user_id).forgotten
-    of_thread = tombstones.of(db, "thread", thread.name).forgotten
-    return bool(of_user or of_thread or tombstones.erasures(db, ("thread", thread.name)))
-
-
-def _end_by_reply_ids(base: Base, known: Messages) -> int | None:
-    """Where a copy ends that kept the ids of replies, and has none of its own."""
-    if known[-1].id == next((m.id for m in base.window.messages[-1:]), None):
-        return base.branch.head
-    question = next(filter(_is_user, reversed(known)), None)
-    row = _row(base, known[-1]) if question and not _row(base, question) else None
-    return row.seq if row and row.live else None
+    return bool(of_user or _has_forgotten(base) or tombstones.erasures(db, ("thread", thread.name)))
 
 
 def _following(base: Base, reached: int, earlier: list[Messages], last: Messages) -> Accepted:
@@ -280,23 +335,6 @@ def _following(base: Base, reached: int, earlier: list[Messages], last: Messages
     if not (reports.any_in(db, thread, start, reached) and reports.any_in(db, thread, reached + 1)):
         return Accepted(last)
     return Accepted([], head=after.seq) if after and asked_again else Accepted(last, head=reached)
-
-
-def _changed_prompt(base: Base, prompt: Messages, messages: Messages) -> Messages:
-    """The system messages that open a copy, unless they are in force already."""
-    if not prompt:
-        return []
-    opening, latest = base.instructions
-    stored = {m.text for m in (*opening, *latest, *base.window.messages) if m.type == "system"}
-    erased = erased_ids(base, prompt)
-    fresh = [m for m in prompt if m.text not in stored and m.id not in erased]
-    is_newest = [m for m in messages if m.type == "system"][-1] in prompt
-    in_force = {m.text for m in latest or opening} & {m.text for m in prompt}
-    return fresh or [m for m in prompt if is_newest and not in_force and m.id not in erased]
-
-
-def _opening(messages: Messages) -> Messages:
-    return list(takewhile(lambda message: message.type == "system", messages))
 
 
 def _is_user(message: BaseMessage) -> bool:

@@ -13,7 +13,13 @@ from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import ModelError, StorageError, TooLongError, UsageError
 from chatkeep.memory import branches
 from chatkeep.memory.settings import Settings
-from chatkeep.messages import checked_id, checked_user, last_input
+from chatkeep.messages import (
+    checked_id,
+    checked_user,
+    has_own_id,
+    identified,
+    last_input,
+)
 from chatkeep.models import failures
 from chatkeep.request.builder import Recalled
 from chatkeep.request.clock import as_zone
@@ -64,7 +70,7 @@ class Turn:
         self.user_id: Final = checked_user(user_id)
         self.replacing: Final = None if replacing is None else checked_id(replacing, "replacing")
         self.detached: Final = detached
-        self._node = node
+        self._node, self._source = node, Source.VERBATIM
         settings = settings or memory.settings
         self._settings = replace(settings, timezone=as_zone(timezone)) if timezone else settings
         self._lease: Lease | None = None
@@ -222,7 +228,7 @@ class Turn:
 
     def resume(self, began_at: str, rewound_to: int | None) -> None:
         """Go on with a turn that a host has kept, unless something was forgotten meanwhile."""
-        self._began_at = Fence(began_at)
+        self._began_at, self._source = Fence(began_at), Source.CHECKPOINT
         self._check_fence(self._base.fence)
         self.rewind(rewound_to)
 
@@ -242,26 +248,47 @@ class Turn:
 
     def accept(self, messages: list[BaseMessage], source: Source) -> list[BaseMessage]:
         """Which of these are new. The turn goes back in the thread if they ask for that."""
-        if self.replacing is not None and self._rewound_to is None:
-            base, said = self._base, last_input(messages)
-            edits = said in messages and not inputs.is_stored(base, said)
-            self.rewind(branches.starting_point(base.db, base.thread, self.replacing, edits))
-            if not edits and source is not Source.VERBATIM:
-                messages = []
-        current, earlier, head = inputs.accept(self._base, messages, source, self._node)
-        if source.is_host:
-            threads.refuse_empty_id(self._base.thread)
-            # It may be a whole long chat, which the turn should be able to recall from.
-            moves_in = earlier and head is None and not self._base.is_rewound
-            if (moves_in or self._base.thread.unclaimed) and not self.is_open:
-                return self.locked(lambda: self.accept(messages, source))
-            self._began_at = self._base.fence
-            if moves_in:
-                with self._writing():
-                    self._read(storing.append(self._base.db, self._base.writable_row(), earlier))
-                earlier = []
-        self.rewind(head)
-        return [*earlier, *current]
+        self._source = source
+        is_input = self._go_back_for(messages) or source is Source.VERBATIM
+        accepted = inputs.accept(self._base, messages if is_input else [], source, self._node)
+        self.rewind(accepted.head)
+        new = [*accepted.earlier, *accepted.current]
+        if source in (Source.CLIENT, Source.HOST):
+            new[:0] = inputs.changed_prompt(self._base, messages, new)
+        if not source.is_host:
+            return new
+        # A host may bring a whole long chat, which this turn should be able to recall from.
+        thread = threads.refuse_empty_id(self._base.thread)
+        count = (
+            0 if self._base.is_rewound or not accepted.earlier else len(new) - len(accepted.current)
+        )
+        if (count or thread.unclaimed) and not self.is_open:
+            return self.locked(lambda: self.accept(messages, source))
+        self._began_at = self._base.fence
+        if count:
+            self._append(new[:count])
+        return new[count:]
+
+    def _go_back_for(self, messages: list[BaseMessage]) -> bool:
+        """With `replacing`: to before that question if these have a new one, or else to it."""
+        if self.replacing is None or self._rewound_to is not None:
+            return True
+        base, edits = (
+            self._base,
+            inputs.has_question(self._base, messages, self._source, self.replacing),
+        )
+        self.rewind(branches.starting_point(base.db, base.thread, self.replacing, edits))
+        return edits
+
+    def conversation(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        """The window, then this turn's messages. A concurrent run may have stored its input."""
+        window, is_shared = self._base.window, self._source is Source.CHECKPOINT
+        known = [m for m in messages if m.id in window.positions and m.type == "human"]
+        repeats = [
+            m for m in known if (is_shared or has_own_id(m)) and inputs.is_stored(self._base, m)
+        ]
+        new = (message for message in messages if not any(message is m for m in repeats))
+        return [*window.messages, *identified(new, window.positions)]
 
     # Asking a model.
 
@@ -356,9 +383,12 @@ class Turn:
     def append(self, messages: list[BaseMessage]) -> None:
         """Add messages that no model is asked about. The turn can go on afterwards."""
         if new := inputs.unstored(self._base, messages):
-            with self._writing():
-                self._read(storing.append(self._base.db, self._base.writable_row(), new))
+            self._append(new)
             self._due += schedule.to_be_searchable(self._settings, self._base.thread, new)
+
+    def _append(self, messages: list[BaseMessage]) -> None:
+        with self._writing():
+            self._read(storing.append(self._base.db, self._base.writable_row(), messages))
 
     def pause(self, also: Also, values: Mapping[str, str], keeps_request: bool) -> None:
         """A paused turn is only a checkpoint. The archive gets its messages when it finishes."""
@@ -372,7 +402,7 @@ class Turn:
         self._reserves = hasattr(self, "_base")
         self._reserve()
         with suppress(StorageError), self.memory.db.transaction():  # It must hide no other error.
-            inputs.mark_abandoned(self.memory.db, self.thread_id, messages)
+            inputs.mark_abandoned(self.memory.db, self.thread_id, messages, self.replacing)
 
     def _writing(self) -> AbstractContextManager[None]:
         if self._lease is None:

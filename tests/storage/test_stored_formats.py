@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from langchain.agents import create_agent
 from langgraph.types import Command
 
 import chatkeep
@@ -17,6 +18,7 @@ from chatkeep.storage.locations import open_database
 from tests.graph.test_tools import pay
 from tests.search.test_recall import Topics
 from tests.support.fakes import flat, image, on, texts
+from tests.support.fronts import parent_of
 from tests.support.servers import chatkeep as run_command
 from tests.support.servers import output_of, python
 
@@ -172,3 +174,33 @@ def test_the_command_shows_the_progress_of_reindexing(path):
     first, second = (run_command("threads", "--db", path).stderr for _ in range(2))
     assert re.match(r"Updating the search index: 0 of (\d+) .*\n.*\1 of \1 messages", first)
     assert second == ""
+
+
+@pytest.mark.parametrize("name", ["approval", "before_agent", "after_agent", "subgraph"])
+def test_a_turn_that_format_2_paused_in_a_host_finishes_once(restore, model, name):
+    with chatkeep.create_graph(model, db=restore("format-2-hosts"), tools=[pay]) as graph:
+        memory = graph.memory
+        host = create_agent(
+            model, [pay], middleware=[memory.middleware()], checkpointer=memory.checkpointer
+        )
+        host = parent_of(graph, memory.checkpointer) if name == "subgraph" else host
+        asks = name in ("approval", "subgraph")
+        host.invoke(Command(resume="yes") if asks else None, on(name))
+        said = ["Be kind.", "Hello", "Noted.", "Pay", *["", "Paid: yes"] * asks, "Noted."]
+        assert texts(memory.history(name)) == said
+        assert len(model.requests()) == (name != "after_agent")
+        assert all(flat(request).count("Be kind.") == 1 for request in model.requests())
+
+
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_what_format_2_forgot_does_not_come_back_in_a_copy(restore, model, with_ids):
+    said = [("user", "Hello"), ("ai", "Noted."), ("user", "My code is 4711"), ("ai", "Noted.")]
+    said += [("user", "Offline"), ("ai", "Yes."), ("user", "Next")]
+    copy = [
+        {"role": role, "content": text, "id": f"m{n}" if with_ids else None}
+        for n, (role, text) in enumerate(said)
+    ]
+    with chatkeep.create_graph(model, db=restore("format-2-hosts")) as graph:
+        graph.invoke({"messages": copy}, thread_id="forgot")
+        questions = texts(graph.memory.history("forgot"))[::2]
+    assert questions == ["Hello", *["Offline"] * with_ids, "Next"]

@@ -142,7 +142,9 @@ def assert_valid(request):
         else:
             assert not waiting
             waiting = [call["id"] for call in getattr(message, "tool_calls", ())]
-            assert message.content or waiting
+            assert (
+                message.content or waiting or message.type == "system"
+            )  # A deep agent's is empty.
         if isinstance(message.content, list):
             assert {block["type"] for block in message.content} <= {"text", "image", "image_url"}
         assert re.fullmatch(r"[\w-]{0,64}", message.name or "", re.ASCII)

@@ -21,7 +21,7 @@ RUN_TOOLS = ["graph", "graph+own", *HOSTS]
 every_front = pytest.mark.parametrize("kind", KINDS)
 
 _IDS = [ConfigurableFieldSpec(name, str) for name in ("thread_id", "user_id")]
-_DEEP_TOOLS = 3200  # The tokens of a deep agent's own tools.
+_DEEP_TOOLS = 3650  # The tokens of a deep agent's own tools.
 
 
 def parent_of(child, checkpointer=None, state=MessagesState, store=None, **options):

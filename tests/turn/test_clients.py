@@ -1,4 +1,4 @@
-"""Clients that resend their copy: nothing new is lost, nothing doubled, nothing forgotten returns."""
+"""Clients that resend their copy: nothing is lost or doubled, and nothing forgotten returns."""
 
 import itertools
 import random
@@ -44,10 +44,14 @@ class Client:
         return Exchange(text, question_id=f"id-{word}" if self.has_ids else None)
 
     def messages(self, earlier, asked):
-        said = [message.model_copy() for message in self.prompt]
+        said, no_id = list(self.prompt), self.pick.choice([{}, {"id": None}])
         for e in earlier[-self.reach :]:
-            said.append(HumanMessage(e.question, id=e.question_id))
-            said.append(AIMessage(self.alter(e.reply), id=e.reply_id))
+            said.append(
+                HumanMessage(e.question, **{"id": e.question_id} if e.question_id else no_id)
+            )
+            said.append(
+                AIMessage(self.alter(e.reply), **{"id": e.reply_id} if e.reply_id else no_id)
+            )
         return [*said, HumanMessage(asked.question, id=asked.question_id)]
 
     def send(self, earlier, asked):
@@ -65,7 +69,7 @@ class Client:
         self.send(self.copy, self.new())
 
     def can_go_back(self):
-        """A copy with nothing of the thread before its last message cannot be told from a new one."""
+        """A copy with nothing of the thread before its last message looks like a new message."""
         return len(self.copy) > 1 and all(e.generated and not e.forgotten for e in self.copy[-2:])
 
     def edit(self):

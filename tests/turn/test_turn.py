@@ -11,7 +11,7 @@ from chatkeep.models.tokens import TokenCounter
 from tests.conftest import every_backend, every_backend_and_mode, on_sqlite
 from tests.graph.test_tools import calling, weather
 from tests.support.fakes import assert_valid, calls, flat, texts
-from tests.support.servers import bytes_of, output_of, python
+from tests.support.servers import output_of, python
 
 
 @pytest.fixture
@@ -172,14 +172,19 @@ def test_a_dict_keeps_its_own_time(memory):
         memory.append("t", [said | {"created_at": "Monday"}])
 
 
+def rows_in(memory):
+    tables = memory.db.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+    return [memory.db.rows(f"SELECT * FROM {table}") for (table,) in tables]
+
+
 @on_sqlite
-def test_a_preview_waits_for_no_turn_and_writes_nothing(memory, path):
+def test_a_preview_waits_for_no_turn_and_writes_nothing(memory):
     memory.append("t", ["Hello.", AIMessage("Hi.")])
-    before = bytes_of(path)
+    before = rows_in(memory)
     with memory.turn("t"):
         for name in ("t", "new"):
             with memory.turn(name, "bob", preview=True) as preview:
                 assert texts(preview.request("And?"))[-1] == "And?"
                 with pytest.raises(UsageError, match="preview"):
                     preview.commit(["And?", AIMessage("So.")])
-    assert bytes_of(path) == before
+    assert rows_in(memory) == before

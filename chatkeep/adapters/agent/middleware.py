@@ -30,6 +30,7 @@ from chatkeep.adapters.agent.run import AgentRun, Progress
 from chatkeep.calls import read_call, saver_in
 from chatkeep.checkpoints.host import PROGRESS_KEY, HostSaver
 from chatkeep.concurrency import in_own_thread, in_thread
+from chatkeep.errors import ChatkeepError
 from chatkeep.messages import as_messages, identified
 from chatkeep.turn import current_turn
 from chatkeep.turn.base import Resources
@@ -59,13 +60,19 @@ class ChatkeepMiddleware(AgentMiddleware[MemoryState, Any, Any]):
         given = list[BaseMessage](state["messages"])
         has_ids = all(message.id for message in given)  # A deep agent gives none to plain text.
         messages = given if has_ids else identified(given, ())
-        run = self._begin(messages, state.get("chatkeep"))
+        try:
+            run = self._begin(messages, state.get("chatkeep"))
+        except ChatkeepError:
+            if has_ids:
+                raise
+            # The next hook raises it, once the state has the ids by which the input is passed over.
+            return {PROGRESS_KEY: None, "messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]}
         saver = saver_in(ensure_config())
         if isinstance(saver, HostSaver) and saver.database is self.memory.db and run.own(messages):
             # The archive beside it has the earlier turns, so checkpoints need not repeat them.
             gone = {m.id for m in messages[:-1]} - {m.id for m in run.own(messages)}
         else:
-            gone = {*erased_since_host_turn(run.turn.base, messages[:-1])}
+            gone = {*erased_since_host_turn(run.turn.base, messages[:-1] if saver else [])}
         edits: list[BaseMessage] = [RemoveMessage(str(m.id)) for m in messages if m.id in gone]
         if not has_ids:
             edits = [RemoveMessage(REMOVE_ALL_MESSAGES), *(m for m in messages if m.id not in gone)]

@@ -11,7 +11,7 @@ from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
 
-from chatkeep.messages import last_turn, to_messages
+from chatkeep.messages import has_own_id, last_turn, to_messages
 from chatkeep.request.repair import tool_calls
 from chatkeep.token_streams import ReplyEnd
 from chatkeep.turn.inputs import Source, as_reminder, is_reminder
@@ -68,7 +68,8 @@ class AgentRun(BaseCallbackHandler):
         count = next((i for i in range(len(state), 0, -1) if state[i - 1].id == seen), 0)
         if seen and not count:
             return last_turn(state)  # Other middleware has rewritten the list.
-        begun = [*state[:count], *map(as_reminder, state[:count][-1:])]
+        repeatable = (m for m in state[:count] if m.type == "system" or m.id == seen)
+        begun = [*map(as_reminder, repeatable), *state[:count]]
         return [*(message for message in begun if message.id in inputs), *state[count:]]
 
     def conversation(self, state: list[BaseMessage], asked: list[BaseMessage]) -> list[BaseMessage]:
@@ -81,7 +82,7 @@ class AgentRun(BaseCallbackHandler):
         else:
             earlier = {message.id for message in state} - {message.id for message in own}
             current = [*filter(is_reminder, own), *(m for m in asked if m.id not in earlier)]
-        return self.turn.base.conversation(to_messages(current))
+        return self.turn.conversation(to_messages(current))
 
     @contextmanager
     def abandoning(self, messages: Sequence[BaseMessage]) -> Iterator[None]:
@@ -109,9 +110,9 @@ class AgentRun(BaseCallbackHandler):
     def takes(self, reply: BaseMessage, state: Sequence[BaseMessage]) -> bool:
         """False if the model is to be asked again."""
         error, self._error = self._error, None
-        if reply.id is None and isinstance(error, Exception):  # No model wrote it.
+        if isinstance(error, Exception) and not has_own_id(reply):  # No model wrote it.
             return not self.turn.retry(error)
-        if reply.id and (model := self.turn.settings.model):
+        if has_own_id(reply) and (model := self.turn.settings.model):
             model.checked(reply)
         self.turn.answered(reply)
         self.failed = False
@@ -129,5 +130,5 @@ class AgentRun(BaseCallbackHandler):
         return answered and not (self.turn.detached or self.turn.stored)
 
     def commit(self, state: Sequence[BaseMessage]) -> None:
-        self.turn.commit(self.turn.base.conversation(to_messages(self.own(state))))
+        self.turn.commit(self.turn.conversation(to_messages(self.own(state))))
         self.reply_end.release()

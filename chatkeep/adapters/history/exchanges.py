@@ -76,7 +76,7 @@ class ThreadExchange(Exchange):
         turn = self.turn
         self._new = turn.accept(self._new, Source.VERBATIM)
         frame = Frame(chain_tokens=self.call.prompt_tokens(turn.base.presenter.counter))
-        turn.prepare(turn.base.conversation(self._new), frame)
+        turn.prepare(turn.conversation(self._new), frame)
 
     @contextmanager
     def attempt(self, may_retry: Callable[[], bool] = lambda: True) -> Iterator[Any]:
@@ -97,7 +97,7 @@ class ThreadExchange(Exchange):
         turn, replies = self.turn, list(map(storable, self.call.replies(output)))
         if replies:
             turn.answered(replies[-1])
-        turn.commit(turn.base.conversation([*self._new, *replies]))
+        turn.commit(turn.conversation([*self._new, *replies]))
         turn.release()
 
     def grace(self) -> AbstractContextManager[None]:

@@ -367,7 +367,8 @@ def test_a_paused_server_turn_goes_on_as_it_would_without_chatkeep(agent, memory
     paused = AIMessage([search], response_metadata={"finish_state": "suspended"})
     model.reply = lambda sent: paused if sent[-1].type == "human" else "Found."
     for chat in (create_agent(model, [pay]), agent(tools=[pay])):
-        assert say(chat, "Search.")["messages"][-1].text == "Found."
+        so_far = say(chat, "Search.")["messages"]
+        assert say(chat, *so_far)["messages"][-1].text == "Found."
         assert [message.content for message in model.last] == ["Search.", [search]]
     assert memory.history("t")[-1].text == "Found."
 
