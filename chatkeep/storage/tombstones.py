@@ -56,7 +56,7 @@ def adopt(db: Database, marks: dict[str, Origin]) -> None:
 def add(db: Database, kind: Kind, thread_name: str, ids: Iterable[str]) -> None:
     """Remember messages' ids: of the "erased", or of those "dropped" with their turn."""
     db.rows(
-        "INSERT INTO chatkeep_fingerprints SELECT ?, value FROM EACH(?) WHERE true "
+        "INSERT INTO chatkeep_fingerprints SELECT ?, value FROM EACH(?) ids WHERE true "
         "ON CONFLICT DO NOTHING",
         *(digest(kind, thread_name), sorted(map(_hashed, ids))),
     )
