@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from chatkeep.graph.compiled import ChatGraph
     from chatkeep.graph.create import create_graph
     from chatkeep.memory.api import Memory
-    from chatkeep.memory.tools import search_memory
+    from chatkeep.memory.tools import read_memory, search_memory
     from chatkeep.transfer.exporter import export_history
     from chatkeep.transfer.importer import import_history
 
@@ -23,6 +23,7 @@ __all__ = [
     "create_graph",
     "export_history",
     "import_history",
+    "read_memory",
     "search_memory",
     "with_history",
 ]
@@ -38,6 +39,7 @@ _HOMES = {
     "create_graph": "graph.create",
     "export_history": "transfer.exporter",
     "import_history": "transfer.importer",
+    "read_memory": "memory.tools",
     "search_memory": "memory.tools",
     "with_history": "adapters.history.with_history",
 }

@@ -23,6 +23,9 @@ MAX_MESSAGE_LENGTH = 32_000_000
 MAX_NESTING = 100
 MAX_TITLE_LENGTH = 200
 
+OWN_TOOLS = ("search_memory", "read_memory")
+BROKEN_OFF = "broken_off"  # In the metadata of the last result of a turn that did not finish.
+
 IMAGE_BLOCKS = frozenset({"image", "image_url", "input_image"})
 ATTACHMENT_BLOCKS = IMAGE_BLOCKS | set(
     """
@@ -164,6 +167,10 @@ def given_id(uid: str | None) -> str | None:
 def has_own_id(message: BaseMessage) -> bool:
     """LangChain gives each message object an id, which says nothing of what its sender means."""
     return bool(message.id) and not _AUTOMATIC_ID.fullmatch(str(message.id))
+
+
+def is_broken_off(message: BaseMessage) -> bool:
+    return message.type == "tool" and BROKEN_OFF in message.response_metadata
 
 
 def role_of(message: BaseMessage) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 import ormsgpack
-from langchain_core.messages import BaseMessage, ChatMessage
-from langgraph.checkpoint.base import Checkpoint
+from langchain_core.messages import BaseMessage, ChatMessage, ToolMessage
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.constants import TASKS
 
@@ -32,6 +32,13 @@ def notes_in(values: Mapping[str, Any]) -> Notes:
 def has_unfinished_turn(values: Mapping[str, Any]) -> bool:
     stored = values.get("positions", {})
     return any(message.id not in stored for message in values.get("messages", ()))
+
+
+def pending_results(saved: CheckpointTuple) -> list[BaseMessage]:
+    """Those of tools that finished, while another of the same step paused or failed."""
+    written = (value for _, channel, value in saved.pending_writes or () if channel == "messages")
+    messages = (m for value in written for m in (value if isinstance(value, list) else [value]))
+    return [message for message in messages if isinstance(message, ToolMessage)]
 
 
 def has_next_node(values: Mapping[str, Any]) -> bool:

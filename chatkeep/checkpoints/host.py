@@ -13,12 +13,17 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
 )
 
+from chatkeep.checkpoints import pruning
 from chatkeep.checkpoints.saver import AsyncSaver, Saver
 from chatkeep.errors import StaleTurnError, UsageError
 from chatkeep.messages import checked_id, user_of
 from chatkeep.storage import threads, tombstones
 
 PROGRESS_KEY = "chatkeep"  # The middleware's key in an agent's state.
+AGENT_CHECKPOINTS = 4  # A new run adds two, and must still see how the last one ended.
+_GRAPH_CHECKPOINTS = 10
+_STEPS_BETWEEN_PRUNING = 8
+_STEPS_BETWEEN_MERGING = 64
 
 
 class HostSaver(AsyncSaver):
@@ -59,8 +64,9 @@ class HostSaver(AsyncSaver):
         with self.database.transaction():
             if self._register(config, checkpoint["id"]):
                 stored = self._saver.put(_filed(config), checkpoint, metadata, new_versions)
-                if _ends_agents_turn(config, checkpoint, metadata):
-                    self._saver.keep_newest(_filed_name(name), 1)
+                if count := _number_to_keep(checkpoint, metadata):
+                    namespace = config["configurable"].get("checkpoint_ns", "")
+                    pruning.keep_newest(self._saver, _filed_name(name), namespace, count)
                 return _renamed(stored, name)
             if name not in self.last_checkpoints(name):  # The run's writes go with it.
                 self._saver.delete_checkpoints(_filed_name(name))
@@ -136,14 +142,15 @@ class HostSaver(AsyncSaver):
         return first is not None and (parent is None or in_subgraph or parent >= first)
 
 
-def _ends_agents_turn(
-    config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata
-) -> bool:
-    """The archive has the turn then, and earlier steps may hold text from before its redaction."""
-    needs_ancestors = "counters_since_delta_snapshot" in metadata
+def _number_to_keep(checkpoint: Checkpoint, metadata: CheckpointMetadata) -> int | None:
+    """None if it is not yet time to prune."""
     progress = checkpoint["channel_values"].get(PROGRESS_KEY)
-    finished = isinstance(progress, dict) and progress.get("finished")
-    return bool(finished) and not (needs_ancestors or config["configurable"].get("checkpoint_ns"))
+    if isinstance(progress, dict) and progress.get("finished") and metadata.get("source") == "loop":
+        return 1  # The archive has the turn, and earlier steps may hold text that was redacted.
+    interval = _STEPS_BETWEEN_MERGING if pruning.DELTAS in metadata else _STEPS_BETWEEN_PRUNING
+    if metadata.get("step", 0) % interval:
+        return None
+    return AGENT_CHECKPOINTS if progress else _GRAPH_CHECKPOINTS
 
 
 def _with_renamed_nodes(saved: CheckpointTuple) -> CheckpointTuple:

@@ -127,6 +127,13 @@ class Saver(AsyncSaver):
             count,
         )
 
+    def delete_before(self, thread_id: str, namespace: str, checkpoint_id: str) -> None:
+        """With those of single runs of subgraphs. One that keeps its own state has no task id."""
+        older = "thread_id = ? AND checkpoint_id < ? AND checkpoint_ns"
+        self._delete(f"{older} = ?", thread_id, checkpoint_id, namespace)
+        if not namespace:
+            self._delete(f"{older} LIKE ?", thread_id, checkpoint_id, "%:%")
+
     def _delete(self, condition: str, *parameters: Any) -> None:
         deleted = self.database.rows(
             f"DELETE FROM checkpoints WHERE {condition} RETURNING thread_id, checkpoint_id",

@@ -1,4 +1,4 @@
-"""`ChatGraph`: a compiled graph whose every run is one whole turn, or nothing."""
+"""`ChatGraph`: a compiled graph whose every run is one turn."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
@@ -9,12 +9,13 @@ from typing import Any, Self, cast
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import StateSnapshot, StateUpdate
 
 from chatkeep.calls import Call, configured, read_call, saver_in, without_savers
 from chatkeep.checkpoints.snapshots import Snapshots
-from chatkeep.concurrency import in_thread
+from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import UsageError, refuse_unknown
 from chatkeep.graph.session import Session, ThreadSession
 from chatkeep.graph.streaming import Reader, reply_events
@@ -65,6 +66,12 @@ class ChatGraph(MemoryOwner, Plain):
                 )
                 chunks: Any = graph.stream(input, config, **options)
                 yield from reader.read(chunks, partial(self._end, session))
+            except GraphBubbleUp:
+                raise
+            except BaseException:
+                if session.has_unsaved_work:
+                    turn.break_off()
+                raise
             finally:
                 turn.release()
         turn.run_upkeep("index", "embed")
@@ -87,6 +94,12 @@ class ChatGraph(MemoryOwner, Plain):
                 async with aclosing(shown):
                     async for chunk in shown:
                         yield chunk
+            except GraphBubbleUp:
+                raise
+            except BaseException:
+                if session.has_unsaved_work:
+                    await in_own_thread(turn.break_off)
+                raise
             finally:
                 await turn.arelease()
         await turn.arun_upkeep("index", "embed")
@@ -145,6 +158,7 @@ class ChatGraph(MemoryOwner, Plain):
 
     def _end(self, session: Session) -> None:
         session.end(lambda config: self._on(session.saver).get_state(config))
+        session.has_unsaved_work = False
         session.turn.release()
 
     async def _aend(self, session: Session) -> None:

@@ -14,6 +14,7 @@ from chatkeep.errors import UsageError, check_whole_number
 from chatkeep.graph.compiled import ChatGraph
 from chatkeep.memory.api import Memory
 from chatkeep.memory.settings import OptionsWithDatabase, Settings
+from chatkeep.memory.tools import read_memory
 from chatkeep.models.providers import prefix_of
 from chatkeep.models.specs import open_model
 from chatkeep.models.wrappers import Chat, bound_arguments, with_tools
@@ -31,7 +32,7 @@ def create_graph(
     system_prompt: str | ChatPromptTemplate = DEFAULT_PROMPT,
     request_fields: RequestFields | None = None,
     tools: Sequence[BaseTool | Callable[..., Any] | dict[str, Any]] = (),
-    max_tool_steps: int = 10,
+    max_tool_steps: int | None = None,
     keep_checkpoints: int = 10,
     **options: Unpack[OptionsWithDatabase],
 ) -> ChatGraph:
@@ -45,7 +46,9 @@ def create_graph(
     try:
         main = open_model(model, memory.settings.gauge, base_url, api_key)
         memory.settings = memory.settings.for_model(main)
-        node = ToolNode(own) if (own := [t for t in tools if not isinstance(t, dict)]) else None
+        own = [tool for tool in tools if not isinstance(tool, dict)]
+        # Of two tools with one name, the later counts.
+        node = ToolNode([*[read_memory] * memory.settings.read_tool, *own]) if own else None
         of_the_provider = [tool for tool in tools if isinstance(tool, dict)]
         bound = [*(node.tools_by_name.values() if node else ()), *of_the_provider]
         chat = with_tools(main.chat, bound) if bound else main.chat

@@ -19,9 +19,10 @@ from langgraph.types import Command, StateSnapshot
 from chatkeep.calls import Call, configured
 from chatkeep.checkpoints import contents
 from chatkeep.checkpoints.draft import Draft
+from chatkeep.checkpoints.snapshots import Snapshots
 from chatkeep.errors import UsageError
 from chatkeep.graph.inputs import EMPTY_INPUT, context_in, new_messages
-from chatkeep.messages import identified, well_formed
+from chatkeep.messages import identified, is_broken_off, well_formed
 from chatkeep.nodes.run import RUN_KEY, GraphSettings, Run
 from chatkeep.nodes.state import State, Update
 from chatkeep.turn import adoption
@@ -90,12 +91,14 @@ class ThreadSession(Session):
     def read(self, input: Any) -> None:
         messages = new_messages(input, self.settings.prompt.variables)
         self.context = context_in(input, self.settings.prompt.variables)
-        if messages == [] and not self.turn.replacing:
+        if messages == [] and not (self.turn.replacing or self.context):
             raise UsageError(EMPTY_INPUT)
         self._messages = [] if input is None and self.turn.replacing else messages
 
     def begin(self, input: Any) -> Any:
         """A new turn abandons a paused one."""
+        if self._messages is not None and self.turn.is_open and self.turn.base.thread.paused:
+            self._break_off_pause()
         turn, saved = self.turn, self._load()
         if self._messages is None:
             if not self._asks_for_an_answer(input, saved):
@@ -103,6 +106,8 @@ class ThreadSession(Session):
                 self._begin_draft(saved)
                 return input
             self._messages = []
+        elif not (self._messages or turn.replacing or self._is_broken_off):
+            raise UsageError(EMPTY_INPUT)
         new = turn.accept(self._messages, Source.CLIENT)
         if saved and turn.rewound_to is None:
             saved.checkpoint["channel_values"].update(
@@ -111,6 +116,27 @@ class ThreadSession(Session):
             saved.metadata.pop("run_id", None)  # LangGraph ignores input to a run that it has seen.
         self._begin_draft(saved if turn.rewound_to is None else None)
         return {"messages": identified(new, turn.base.window.positions)}
+
+    @property
+    def _is_broken_off(self) -> bool:
+        return any(map(is_broken_off, self.turn.base.window.messages[-1:]))
+
+    def _break_off_pause(self) -> None:
+        """What the paused turn's tools have done is kept."""
+        turn, base = self.turn, self.turn.base
+        snapshots = Snapshots(turn.memory.saver, base.db, base.thread, turn.thread_id, base.window)
+        if not (saved := snapshots.at(str(base.thread.paused))):
+            return
+        values = saved.checkpoint["channel_values"]
+        window = contents.window_in(base.db, base.thread, values)
+        turn.start_from(base.as_checkpointed(window, base.notes))
+        turn.reached(self._own_messages(saved))
+        turn.break_off()
+        turn.read().reached([])
+
+    def _own_messages(self, saved: CheckpointTuple) -> list[BaseMessage]:
+        _, own = self.turn.base.split(saved.checkpoint["channel_values"].get("messages", []))
+        return [*own, *contents.pending_results(saved)]
 
     def begin_edit(self, edits: Sequence[BaseMessage]) -> None:
         """The state is extended to the oldest edited message, which may have left the window."""
@@ -146,6 +172,8 @@ class ThreadSession(Session):
         turn.start_from(base.as_checkpointed(window, contents.notes_in(values)))
         values["summary"] = turn.base.notes["summary"]
         self.mid_turn = self._messages is None and contents.has_unfinished_turn(values)
+        if self.mid_turn:
+            turn.reached(self._own_messages(saved))
         if self.mid_turn and thread.paused:
             self.context = turn.resume_pause(with_request=start == thread.paused)
         return saved
@@ -162,6 +190,8 @@ class ThreadSession(Session):
         """A client asks for a new reply by running from the state just before the old one."""
         name, values = self.turn.thread_id, saved.checkpoint["channel_values"] if saved else {}
         if isinstance(command, Command) and command.resume is not None and not self.mid_turn:
+            if self._is_broken_off:  # The last attempt got past the pause, and failed later.
+                return True
             raise UsageError(f"Thread {name!r} has no paused turn to resume. Send a message.")
         for node, option in (("tools", "tools"), ("interpret", "request_fields")):
             if node in contents.waits_for(values) and not getattr(self.settings, option):
@@ -171,6 +201,7 @@ class ThreadSession(Session):
                 )
         kinds = ("human",) if self.turn.rewound_to is None else ("human", "tool")
         is_open = any(message.type in kinds for message in self.turn.base.window.messages[-1:])
+        is_open |= self._is_broken_off
         return is_open and command is None and not (self.mid_turn or contents.waits_for(values))
 
     def conversation(self, state: State) -> list[BaseMessage]:

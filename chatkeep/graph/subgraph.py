@@ -60,6 +60,7 @@ class SubgraphSession(Session):
         if not self.resumed and "erasures" in state and "recalled" not in state:
             self.resumed = True
             self.turn.resume(state["erasures"], state["rewound_to"])
+            self.turn.reached(state["messages"])
 
     def conversation(self, state: State) -> list[BaseMessage]:
         return self.turn.conversation(state["messages"])

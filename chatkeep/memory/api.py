@@ -118,11 +118,11 @@ class Memory:
         """A thread as a chat history, for a `get_session_history` factory to return."""
         return ChatHistory(self, session_id, user_id, import_from)
 
-    def middleware(self) -> "ChatkeepMiddleware":
+    def middleware(self, *, read_tool: bool | None = None) -> "ChatkeepMiddleware":
         """For `langchain.agents.create_agent(..., middleware=[memory.middleware()])`."""
         with needs_extra("langchain"):
             from chatkeep.adapters.agent.middleware import ChatkeepMiddleware
-        return ChatkeepMiddleware(self)
+        return ChatkeepMiddleware(self, self.settings.read_tool if read_tool is None else read_tool)
 
     def catch_up(self, thread_id: str | None = None) -> bool:
         """Do the upkeep that is due now, and return whether all of it succeeded.

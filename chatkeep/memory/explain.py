@@ -32,6 +32,7 @@ class Explanation:
     cached_tokens: int | None = None
     summary: str = ""
     facts: list[Fact] = field(default_factory=list)
+    compacted: bool = False  # It was laid out afresh, and did not just add to the one before.
 
 
 def explain(db: Database, thread: Thread, message_id: str | None) -> Explanation | None:
@@ -52,7 +53,7 @@ def from_report(
     rows = archive.load(db, [address for address, _, _ in report["recalled"]])
     names = threads.names(db, [address // THREAD_SPAN for address in rows])
     recalled = [
-        Quotation(row.text[start:end], row.speaker, row.created_at, name, row.uid)
+        Quotation(row.described[start:end], row.speaker, row.created_at, name, row.uid)
         for address, start, end in report["recalled"]
         if (row := rows.get(address)) and (name := names.get(address // THREAD_SPAN)) is not None
     ]
@@ -64,5 +65,5 @@ def from_report(
         "facts": [row.fact for row in sent],
         "summary": summary,
     }
-    shown = {name: value for name, value in report.items() if name != "node"}
+    shown = {name: value for name, value in report.items() if name in Explanation.__annotations__}
     return Explanation(tokens=sum(report["parts"].values()), **shown | found)

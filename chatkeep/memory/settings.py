@@ -30,7 +30,7 @@ from chatkeep.storage.records import Stored
 FactKeys = bool | Mapping[str, str] | Iterable[str]
 
 # A chain that is given only these still gets the whole history, as it did from the old wrapper.
-_WITHOUT_BUDGET = {"message_filter", "background", "upkeep_callbacks", "lock_timeout"}
+_WITHOUT_BUDGET = {"message_filter", "background", "upkeep_callbacks", "lock_timeout", "read_tool"}
 
 
 class Options(TypedDict, total=False):
@@ -49,6 +49,7 @@ class Options(TypedDict, total=False):
     background: bool | None
     upkeep_callbacks: Sequence[BaseCallbackHandler] | None
     lock_timeout: float | None
+    read_tool: bool | None
 
 
 class OptionsWithDatabase(Options, total=False):
@@ -71,6 +72,7 @@ class Settings:
     background: bool = True
     upkeep_callbacks: Sequence[BaseCallbackHandler] = ()
     lock_timeout: float = 120
+    read_tool: bool = True
     given: frozenset[str] = frozenset()  # Those of the above that are not defaults.
     # What a front end knows.
     model: Model | None = None  # The one that replies.
@@ -102,7 +104,7 @@ class Settings:
 
     def shares(self, thread_id: str) -> Shares:
         total = self.gauge.of(thread_id).within(self.budget)
-        return Shares(total, self.recall_budget, self.has_tools)
+        return Shares(total, self.recall_budget)
 
     @property
     def reply_priority(self) -> ReplyPriority | None:

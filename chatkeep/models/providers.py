@@ -15,7 +15,7 @@ from chatkeep.messages import IMAGE_BLOCKS
 if TYPE_CHECKING:
     from chatkeep.models.compatible import CompatibleChat
 
-DEFAULT_RECALL = 3000  # Excerpts change every turn, so they are never billed as cached.
+DEFAULT_RECALL = 3000
 TIMEOUT = 300.0  # Thinking models can be silent for minutes.
 
 
@@ -37,6 +37,8 @@ class Provider:
     sees_images: bool = True
     takes_names: bool = True  # Otherwise a speaker is named in the text.
     wants_all_reasoning: bool = False  # With tools, that of earlier turns too.
+    takes_cache_key: bool = False
+    binds_thinking: bool = False  # A signature holds only while all before it is unchanged.
     cache_marker: Literal["cache_control", "cachePoint"] | None = None  # If it caches only those.
 
     def serves(self, url: str) -> bool:
@@ -53,6 +55,7 @@ PROVIDERS = {
         key_variable="OPENAI_API_KEY",
         cap_field="max_completion_tokens",
         attachments=IMAGE_BLOCKS | {"file", "input_file"},
+        takes_cache_key=True,
     ),
     "deepseek": Provider(
         "DeepSeek",
@@ -102,7 +105,10 @@ PROVIDERS = {
 BY_CLASS = {
     "ChatDeepSeek": replace(PROVIDERS["deepseek"], wants_all_reasoning=False),  # It sends none.
     "AzureChatOpenAI": replace(
-        PROVIDERS["openai"], name="Azure", key_variable="AZURE_OPENAI_API_KEY"
+        PROVIDERS["openai"],
+        name="Azure",
+        key_variable="AZURE_OPENAI_API_KEY",
+        takes_cache_key=False,
     ),
     "ChatOllama": PROVIDERS["ollama"],
     "ChatAnthropic": Provider(
@@ -110,6 +116,7 @@ BY_CLASS = {
         key_variable="ANTHROPIC_API_KEY",
         attachments=IMAGE_BLOCKS | {"file", "document", "search_result", "text-plain"},
         takes_names=False,
+        binds_thinking=True,
         cache_marker="cache_control",
     ),
     "ChatGoogleGenerativeAI": Provider(
@@ -123,6 +130,7 @@ BY_CLASS = {
         key_variable="your AWS credentials",
         attachments=IMAGE_BLOCKS | {"file", "document", "video"},
         takes_names=False,
+        binds_thinking=True,
         cache_marker="cachePoint",
     ),
 }

@@ -37,6 +37,7 @@ def open_model(
             first,
             attachments=first.attachments & other.attachments,
             takes_names=first.takes_names and other.takes_names,
+            takes_cache_key=first.takes_cache_key and other.takes_cache_key,
             cache_marker=marker,
         )
     if "cache_control" in str(bound_arguments(chat)):

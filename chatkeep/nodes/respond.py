@@ -8,9 +8,11 @@ from langchain_core.runnables import RunnableConfig
 from chatkeep.concurrency import in_thread
 from chatkeep.messages import identified
 from chatkeep.models.gauge import reported_tokens
+from chatkeep.models.wrappers import Chat
 from chatkeep.nodes.run import Run, run_of
 from chatkeep.nodes.state import State, Update
 from chatkeep.nodes.tools import all_return_directly
+from chatkeep.request.caching import call_options, with_cache_key
 from chatkeep.request.repair import tool_calls
 
 
@@ -21,7 +23,7 @@ def respond(state: State, config: RunnableConfig) -> Update:
         run.turn.prepare(run.conversation(state), run.frame(state))
     while True:
         with run.turn.asking() as messages:
-            reply = run.settings.model.ask(run.settings.chat, messages, run.for_model(config))
+            reply = run.settings.model.ask(_chat(run), messages, run.for_model(config))
             break
     return _finish(state, run, reply)
 
@@ -35,13 +37,18 @@ async def arespond(state: State, config: RunnableConfig) -> Update:
         )
     while True:
         with run.turn.asking() as messages:
-            reply = await run.settings.model.aask(
-                run.settings.chat, messages, run.for_model(config)
-            )
+            reply = await run.settings.model.aask(_chat(run), messages, run.for_model(config))
             break
     if run.settings.model.truncating and reported_tokens(reply):  # It may ask the server.
         return await in_thread(_finish, state, run, reply)
     return _finish(state, run, reply)
+
+
+def _chat(run: Run) -> Chat:
+    request, provider = run.turn.request, run.turn.settings.provider
+    chat = with_cache_key(run.settings.chat, provider, run.turn.thread_id)
+    options = request and request.frame and call_options(request, provider, request.frame)
+    return chat.bind(**options) if options else chat
 
 
 def _is_outdated(state: State, run: Run) -> bool:
@@ -53,5 +60,8 @@ def _finish(state: State, run: Run, reply: BaseMessage) -> Update:
     run.turn.answered(reply)
     run.ending = not (run.settings.tools and tool_calls(reply))
     run.returns_direct = all_return_directly(reply, run)
-    taken = {message.id for message in run.conversation(state)}
-    return {"messages": identified([reply], taken), "request": run.turn.request}
+    conversation = run.conversation(state)
+    added = identified([reply], {message.id for message in conversation})
+    if not run.ending:
+        run.turn.reached([*run.turn.base.split(conversation)[1], *added])
+    return {"messages": added, "request": run.turn.request}

@@ -34,7 +34,7 @@ class GraphSettings:
     prompt: Prompt
     tools: ToolNode | None
     tool_schemas: str
-    max_tool_steps: int
+    max_tool_steps: int | None
     request_fields: RequestFields | None
     keep_checkpoints: int
 
@@ -49,6 +49,7 @@ class Run(ABC):
         self.handoff: Command[Any] | None = None  # A tool's command to the parent graph.
         self.returns_direct = False  # The tools that were just called end the turn.
         self.ending = False  # The final reply is complete, or a tool has paused the turn.
+        self.has_unsaved_work = False  # A tool has finished since the run began.
         self.reader_left = False  # The caller has closed the stream.
         self._frame: Frame | None = None
 

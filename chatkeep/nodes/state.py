@@ -7,7 +7,7 @@ from langgraph.channels import UntrackedValue
 from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
-from chatkeep.request.builder import Recalled
+from chatkeep.request.attachments import Recalled
 from chatkeep.turn.requests import Prepared
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, cast
 
 from langchain_core.messages import (
@@ -24,6 +25,8 @@ from chatkeep.nodes.state import State, Update
 from chatkeep.request.repair import tool_calls
 from chatkeep.turn.current_turn import running_tools_of
 
+_MOST_STEPS = 500  # Without `max_tool_steps`, a turn ends after these,
+_REPEATS = 9  # or after so many in a row that had the same calls and results as an earlier one.
 _LAST_STEP = "Not run: the limit on tool calls is reached. Answer with what you have."
 
 
@@ -44,7 +47,7 @@ async def atools(state: State | list[ToolCall], config: RunnableConfig) -> Updat
 
 
 def is_past_limit(state: State, run: Run) -> bool:
-    return _steps(state) > run.settings.max_tool_steps
+    return _steps_past_limit(state, run) > 0
 
 
 def all_return_directly(reply: BaseMessage, run: Run) -> bool:
@@ -54,8 +57,23 @@ def all_return_directly(reply: BaseMessage, run: Run) -> bool:
     return bool(called) and all(tool.return_direct for tool in called)
 
 
-def _steps(state: State) -> int:
-    return sum(message.type == "ai" for message in last_turn(state["messages"]))
+def _steps_past_limit(state: State, run: Run) -> int:
+    """Counting the one that the model now asks for."""
+    turn, limit = last_turn(state["messages"]), run.settings.max_tool_steps
+    starts = [index for index, message in enumerate(turn) if message.type == "ai"]
+    if limit is not None:
+        return len(starts) - limit
+    if turn[starts[-1] - 1].content == _LAST_STEP:
+        return 2
+    steps = [
+        (
+            [(c["name"], c["args"]) for c in tool_calls(turn[a])],
+            [m.content for m in turn[a + 1 : b]],
+        )
+        for a, b in pairwise(starts[-3 * _REPEATS :])
+    ]
+    repeated = [step in steps[:index] for index, step in enumerate(steps)][-_REPEATS:]
+    return 1 if sum(repeated) == _REPEATS else len(starts) - _MOST_STEPS
 
 
 @contextmanager
@@ -70,9 +88,10 @@ def _running(run: Run) -> Iterator[ToolNode]:
 
 
 def _not_run(state: State, run: Run) -> Update:
-    if _steps(state) > (limit := run.settings.max_tool_steps) + 1:
+    if _steps_past_limit(state, run) > 1:
+        done = sum(message.type == "ai" for message in last_turn(state["messages"])) - 2
         raise ToolLimitError(
-            f"The model still wanted tools after {limit} steps. Raise max_tool_steps, or ask for "
+            f"The model still wanted tools after {done} steps. Raise max_tool_steps, or ask for "
             "less at once."
         )
     calls = tool_calls(state["messages"][-1])
@@ -90,7 +109,10 @@ def _with_results(state: State | list[ToolCall], run: Run, output: Any) -> Updat
             results += [message for message in _hand_off(run, update) if message.id not in taken]
         else:
             results += _messages(update.update if isinstance(update, Command) else update)
-    return {"messages": identified(map(storable, results), taken)}
+    results = identified(map(storable, results), taken)
+    run.turn.tools_finished(results)
+    run.has_unsaved_work = True
+    return {"messages": results}
 
 
 def _hand_off(run: Run, command: Command[Any]) -> list[BaseMessage]:

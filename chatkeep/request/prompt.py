@@ -15,6 +15,8 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from chatkeep.errors import UsageError
 from chatkeep.messages import blocks_of, readable, well_formed
 
+READ_MEMORY = "Read what was cut or left out of this conversation, by the reference in its place."
+
 _INPUT_NAMES = ("input", "question", "query")
 
 
@@ -35,6 +37,11 @@ class Frame:
     context_before: str = ""
     context_after: str = ""
 
+    @property
+    def can_read(self) -> bool:
+        """Whether `read_memory` is among the tools. An app may have its own of that name."""
+        return READ_MEMORY in self.tools
+
     def with_tools(self, schemas: str) -> "Frame":
         return replace(self, tools=schemas)
 
@@ -50,10 +57,18 @@ class Frame:
 
 
 def tool_schemas(tools: Sequence[Any]) -> str:
+    """A tool whose loading is deferred stays out of the model's context until it is found."""
     schemas = [
-        convert_to_openai_tool(t) if isinstance(t, BaseTool) or callable(t) else t for t in tools
+        convert_to_openai_tool(tool) if isinstance(tool, BaseTool) or callable(tool) else tool
+        for tool in tools
+        if not _is_deferred(tool)
     ]
-    return json.dumps(schemas, ensure_ascii=False, default=str) if schemas else ""
+    return json.dumps(schemas, ensure_ascii=False, default=str) if tools else ""
+
+
+def _is_deferred(tool: Any) -> bool:
+    options = tool if isinstance(tool, dict) else getattr(tool, "extras", None)
+    return isinstance(options, dict) and bool(options.get("defer_loading"))
 
 
 class Prompt:

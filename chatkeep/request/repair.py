@@ -24,6 +24,7 @@ from chatkeep.messages import (
     IMAGE_BLOCKS,
     attachments,
     blocks_of,
+    is_broken_off,
     readable,
     role_of,
     speaker,
@@ -35,6 +36,8 @@ from chatkeep.models.replies import is_suspended
 from chatkeep.request.assembly import NO_REPLY, signed
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # All that OpenAI allows.
+_BROKE_OFF = "(This turn was broken off here. The tool calls above were carried out.)"
+_THINKING = {"thinking", "redacted_thinking", "reasoning", "reasoning_content"}
 
 
 def split_turns(messages: Sequence[BaseMessage]) -> list[list[BaseMessage]]:
@@ -59,6 +62,13 @@ def tool_calls(message: BaseMessage) -> list[ToolCall]:
     ]
 
 
+def without_thinking(reply: BaseMessage) -> BaseMessage:
+    if isinstance(reply.content, str):
+        return reply
+    blocks = [block for block in blocks_of(reply) if block.get("type") not in _THINKING]
+    return reply.model_copy(update={"content": blocks or ""})
+
+
 @dataclass(frozen=True)
 class Repairer:
     provider: Provider = GENERIC
@@ -69,8 +79,9 @@ class Repairer:
 
     def earlier(self, turn: Sequence[BaseMessage]) -> list[BaseMessage]:
         repaired = list(self._repair(turn, current=False))
-        ends_in_result = repaired and isinstance(repaired[-1], ToolMessage)
-        return [*repaired, AIMessage(NO_REPLY)] if ends_in_result else repaired
+        if not (repaired and isinstance(repaired[-1], ToolMessage)):
+            return repaired
+        return [*repaired, AIMessage(_BROKE_OFF if is_broken_off(turn[-1]) else NO_REPLY)]
 
     def current(self, turn: Sequence[BaseMessage]) -> list[BaseMessage]:
         return list(self._repair(turn, current=True))
@@ -140,7 +151,7 @@ class Repairer:
         content = _plain_content(message)
         if not (pairs or current or following):
             # Structured output is a call that nothing answers, and no provider takes that back.
-            answers = map(_as_text, message.tool_calls)
+            answers = map(as_text, message.tool_calls)
             content = "\n".join(filter(None, (message.text, *answers)))
         if not (pairs or message.text.strip() or str(content).strip()):
             return []
@@ -218,7 +229,7 @@ def _unnamed(message: BaseMessage) -> BaseMessage:
     return message.model_copy(update={"name": None})
 
 
-def _as_text(call: ToolCall) -> str:
+def as_text(call: ToolCall) -> str:
     return f"{call['name']}: {json.dumps(call['args'], ensure_ascii=False, default=str)}"
 
 

@@ -12,12 +12,6 @@ class Shares:
 
     total: int
     recall_limit: int
-    has_tools: bool = False
-
-    @property
-    def tool_loop(self) -> int:
-        """What a turn's first request leaves free, since the later ones may only add to it."""
-        return self.total // 4 if self.has_tools else 0
 
     @property
     def summary(self) -> int:
@@ -32,13 +26,16 @@ class Shares:
         return min(self.recall_limit, self.total * 3 // 4)
 
     @property
-    def old_tool_result(self) -> int:
-        return self.total // 8
+    def record(self) -> int:
+        """For the list of a turn's steps that are left out."""
+        return self.total // 32
 
     def window(self, taken: int) -> int:
         """Summarising starts here, early enough that trimming seldom has to shift the prefix."""
-        room = self.total - self.tool_loop - taken - min(self.recall, self.total // 4)
-        return max(room * 9 // 10, self.total // 4)
+        room = self.total - taken - min(self.recall, self.total // 4)
+        return max(
+            room * 9 // 10, min(self.total // 4, (self.total - taken) * 3 // 4), self.total // 20
+        )
 
     @property
     def kept(self) -> int:

@@ -1,35 +1,69 @@
-"""The window's turns as the model would get them, with their sizes."""
+"""Turns as the model would get them whole, with their sizes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import dropwhile
-from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 
-from chatkeep.messages import attachments
-from chatkeep.models.tokens import MESSAGE_TOKENS, TokenCounter, attachment_tokens
+from chatkeep.models.tokens import TokenCounter
 from chatkeep.request.clock import Clock
-from chatkeep.request.repair import Repairer, split_turns
+from chatkeep.request.cuts import Cutter, Sized
+from chatkeep.request.repair import Repairer, split_turns, tool_calls, without_thinking
 from chatkeep.storage.records import Window
 
 MessageFilter: TypeAlias = Callable[[list[BaseMessage]], list[BaseMessage]]
 
-_SHORTEST_RESULT = 40  # Tokens. Cutting below this would leave only the notice of the cut.
+
+@dataclass
+class Step:
+    """A reply that calls tools, and their results. Its shorter forms are made when first needed."""
+
+    position: int  # Its turn's, plus the number of steps before it.
+    call: Sized
+    results: Sized
+    counter: TokenCounter
+    _stubs: dict[Cutter, Sized] = field(default_factory=dict)
+
+    @cached_property
+    def unsigned_call(self) -> Sized:
+        messages = list(map(without_thinking, self.call.messages))
+        return Sized(messages, self.counter.messages(messages))
+
+    def stubs(self, cutter: Cutter, turn: int) -> Sized:
+        if cutter not in self._stubs:
+            self._stubs[cutter] = cutter.sized(
+                [cutter.stub(m, turn) for m in self.results.messages]
+            )
+        return self._stubs[cutter]
 
 
 @dataclass(slots=True)
-class PastTurn:
+class ShownTurn:
     stored: list[BaseMessage]
-    shown: list[BaseMessage]
-    tokens: int
-    first: int  # The seqs of its first and last messages.
-    last: int
-    has_results: bool = field(init=False)
+    parts: list[Sized | Step]
+    # One more than the seq that it follows. Unlike its own seqs, that is known before it is stored.
+    position: int
+    first: int = 0  # The seqs of its first and last messages.
+    last: int = 0
+    steps: list[Step] = field(init=False)
+    said: Sized = field(init=False)  # All but the steps.
+    tokens: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.has_results = any(message.type == "tool" for message in self.stored)
+        self.steps = [part for part in self.parts if isinstance(part, Step)]
+        said = [part for part in self.parts if isinstance(part, Sized)]
+        self.said = Sized([m for part in said for m in part.messages], total(said))
+        self.tokens = self.said.tokens + sum(s.call.tokens + s.results.tokens for s in self.steps)
+
+    def weight(self, budget: int) -> int:
+        """What it counts for in the window. A big turn is shortened, so it pushes out less."""
+        if self.tokens <= budget // 4:
+            return self.tokens
+        in_steps = min(self.tokens - self.said.tokens, budget // 4)
+        return min(self.said.tokens + in_steps, budget * 3 // 4)
 
 
 @dataclass(frozen=True)
@@ -40,33 +74,58 @@ class Presenter:
     shows_time: bool = False
     message_filter: MessageFilter | None = None
 
-    def past(
-        self, window: Window, result_limit: int, known: Sequence[PastTurn] = ()
-    ) -> list[PastTurn]:
+    def past(self, window: Window, known: Sequence[ShownTurn] = ()) -> list[ShownTurn]:
         """`known` are the window's first turns, if they have been measured already."""
         turns, visible = list(known), None
         messages = window.messages[sum(len(turn.stored) for turn in turns) :]
-        last_time = window.times.get(turns[-1].last) if turns else None
         if self.message_filter:
             visible = {message.id: message for message in self.message_filter(list(messages))}
         for stored in split_turns(messages):
+            before = turns[-1].last if turns else window.before
             allowed = (
                 stored if visible is None else [visible[m.id] for m in stored if m.id in visible]
             )
-            if not (turns or window.before):  # Those that open the thread stand beside the prompt.
+            if not before:  # Those that open the thread stand beside the prompt.
                 allowed = list(dropwhile(lambda message: message.type == "system", allowed))
-            shown = self.repairer.earlier(allowed)
-            shown = self.cut_results(shown, result_limit)
             first, last = (window.positions.get(str(stored[end].id), 0) for end in (0, -1))
-            shown = self.after_gap(shown, last_time, window.times.get(first))
-            last_time = window.times.get(last)
-            turns.append(PastTurn(stored, shown, self.counter.messages(shown), first, last))
+            shown = self.repairer.earlier(allowed)
+            shown = self.after_gap(shown, window.times.get(before), window.times.get(first))
+            turns.append(ShownTurn(stored, self._parts(shown, before + 1), before + 1, first, last))
         return turns
 
-    def manner(self, result_limit: int) -> object:
+    def current(
+        self, given: list[BaseMessage], worded: list[BaseMessage], after: int, time: str | None
+    ) -> ShownTurn:
+        """The turn in progress. It follows the seq `after`, which was stored at that `time`."""
+        shown = self.after_gap(self.repairer.current(worded), time, self.clock.now.isoformat())
+        return ShownTurn(given, self._parts(shown, after + 1), after + 1)
+
+    def continued(self, turn: ShownTurn, added: list[BaseMessage]) -> ShownTurn:
+        """With more steps, so that a long tool loop measures each of them once."""
+        parts = self._parts(self.repairer.current(added), turn.position + len(turn.steps))
+        return replace(turn, stored=[*turn.stored, *added], parts=[*turn.parts, *parts])
+
+    def _parts(self, shown: list[BaseMessage], position: int) -> list[Sized | Step]:
+        groups: list[list[BaseMessage]] = []
+        for message in shown:
+            if message.type != "tool" or not groups:
+                groups.append([])
+            groups[-1].append(message)
+        parts: list[Sized | Step] = []
+        for first, *results in groups:
+            part = Sized([first], self.counter.message(first))
+            if results and tool_calls(first):
+                answers = Sized(results, self.counter.messages(results))
+                parts.append(Step(position, part, answers, self.counter))
+                position += 1
+            else:
+                parts.append(part)
+        return parts
+
+    @property
+    def manner(self) -> object:
         """Equal for calls of `past` that show a turn alike. A filter may change its mind."""
-        repairer, zone = self.repairer, self.clock.zone
-        same = self.counter, repairer, zone, self.shows_time, result_limit
+        same = self.counter, self.repairer, self.clock.zone, self.shows_time
         return object() if self.message_filter else same
 
     def after_gap(
@@ -77,59 +136,15 @@ class Presenter:
         )
         return [HumanMessage(note), *turn] if note else turn
 
-    def current(self, messages: Sequence[BaseMessage], room: int) -> list[BaseMessage]:
-        """The turn in progress. Only its tool results are ever cut, the largest first."""
-        shown = self.repairer.current(messages)
-        sizes = sorted(self.counter.message(m) for m in shown if m.type == "tool")
-        room -= self.counter.messages(shown) - sum(sizes)
-        for done, size in enumerate(sizes):
-            share = room // (len(sizes) - done)
-            if size > share:
-                return self.cut_results(shown, max(share, _SHORTEST_RESULT))
-            room -= size
-        return shown
 
-    def cut_results(self, messages: list[BaseMessage], limit: int) -> list[BaseMessage]:
-        return [self._cut(m, limit) if isinstance(m, ToolMessage) else m for m in messages]
-
-    def _cut(self, result: ToolMessage, limit: int) -> ToolMessage:
-        """Only its text is cut, so an image that a tool returns still reaches the model."""
-        if self.counter.message(result) - attachment_tokens(result) <= limit:
-            return result
-        text = result.text or str(result.content)
-        notice = f"\n[… cut from {len(text):,} characters …]\n"
-        room = limit - self.counter.message(result.model_copy(update={"content": notice})) - 2
-        start = self.counter.clip(text, room * 3 // 4)
-        end = self.counter.clip(text[len(start) :], room // 4, keep_end=True)
-        content: Any = start + notice + end
-        if media := attachments(result):
-            content = [{"type": "text", "text": content}, *media]
-        return result.model_copy(update={"content": content})
-
-    def newest_that_fit(self, turns: Sequence[PastTurn], room: int) -> list[PastTurn]:
-        """Oldest first. A turn whose images do not fit is tried again with placeholders."""
-        taken = []
-        for turn in reversed(turns):
-            if turn.tokens > room and any(map(attachments, turn.shown)):
-                shown = replace(self.repairer, unseen=None).earlier(turn.shown)
-                tokens = self.counter.messages(shown) + MESSAGE_TOKENS
-                turn = PastTurn(turn.stored, shown, tokens, turn.first, turn.last)
-            if turn.tokens > room:
-                break
-            room -= turn.tokens
-            taken.append(turn)
-        return taken[::-1]
+def total(parts: Iterable[Sized | ShownTurn]) -> int:
+    return sum(part.tokens for part in parts)
 
 
-def total(turns: Iterable[PastTurn]) -> int:
-    return sum(map(attrgetter("tokens"), turns))
-
-
-def overflow(turns: Sequence[PastTurn], limit: int) -> list[PastTurn]:
-    """The oldest turns, as many as must go for the rest to be within the limit."""
-    excess = total(turns) - limit
-    for count, turn in enumerate(turns):
-        if excess <= 0:
-            return list(turns[:count])
-        excess -= turn.tokens
-    return list(turns)
+def overflow(turns: Sequence[ShownTurn], limit: int, budget: int) -> int:
+    """How many of the oldest turns must go for the weight of the rest to be within the limit."""
+    for count in range(len(turns), 0, -1):
+        limit -= turns[count - 1].weight(budget)
+        if limit < 0:
+            return count
+    return 0

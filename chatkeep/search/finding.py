@@ -60,4 +60,4 @@ def _scan(db: Database, within: Thread | None, text: str, alone: bool) -> Iterat
     user_id = within.user_id if within else None
     for thread in [within] if within and alone else threads.page(db, user_id):
         rows = archive.read(db, archive.live(thread))
-        yield from (row for row in rows if pattern.search(comparable(row.text)))
+        yield from (row for row in rows if pattern.search(comparable(row.described)))

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from chatkeep.search.dates import date_terms
 from chatkeep.search.keys import known_key
-from chatkeep.search.passages import spans
+from chatkeep.search.passages import passages_of
 from chatkeep.search.terms import index_terms
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
@@ -23,22 +23,23 @@ _SATURATION, _LENGTH_EFFECT, _USUAL_TERMS = 1.2, 0.4, 20  # BM25's k1 and b, and
 WEIGHT_SCALE = 50  # Weights are stored as one-byte integers.
 _PASSAGES_AT_ONCE = 100
 _REINDEXED_AT_ONCE = 1000
+_IF_NEW = "ON CONFLICT DO NOTHING"
 
 
-def add(db: Database, scope: int, rows: Iterable[Stored]) -> int:
+def add(db: Database, scope: int, rows: Iterable[Stored], again: bool = False) -> int:
     """Index messages, and return how many passages they have.
 
     Of a very long one only the start is indexed now, so that the write lock is held briefly.
     """
     postings, unfinished, passages = [], [], 0
     for row in rows:
-        cuts = spans(row.text)
+        cuts = passages_of(row)
         passages += len(cuts)
         postings += _postings(scope, row, cuts, range(_PASSAGES_AT_ONCE))
         if len(cuts) > _PASSAGES_AT_ONCE:
             unfinished.append((row.address, _PASSAGES_AT_ONCE))
-    db.insert("chatkeep_postings", sorted(postings))
-    db.insert("chatkeep_unindexed", unfinished)
+    db.insert("chatkeep_postings", sorted(postings), _IF_NEW * again)
+    db.insert("chatkeep_unindexed", unfinished, _IF_NEW * again)
     return passages
 
 
@@ -56,14 +57,14 @@ def add_next(db: Database, scope: int) -> bool:
     )
     for address, first in pending:
         row = archive.load(db, [address]).get(address)
-        cuts, parts = spans(row.text if row else ""), range(first, first + _PASSAGES_AT_ONCE)
+        cuts, parts = passages_of(row) if row else [], range(first, first + _PASSAGES_AT_ONCE)
         postings = sorted(_postings(scope, row, cuts, parts)) if row else []
         with db.transaction():
             threads.hold_scope(db, scope)  # Against forgetting, and against a move to a user's.
             moved = not db.rows("SELECT 1 FROM chatkeep_scopes WHERE id = ?", scope)
             sql = "DELETE FROM chatkeep_unindexed WHERE address = ? AND part = ? RETURNING part"
             if not moved and db.rows(sql, address, first):
-                db.insert("chatkeep_postings", postings)
+                db.insert("chatkeep_postings", postings, _IF_NEW)
                 db.insert("chatkeep_unindexed", [(address, parts.stop)] * (parts.stop < len(cuts)))
     return bool(pending)
 
@@ -77,7 +78,7 @@ def remove(db: Database, scope: int, rows: Sequence[Stored]) -> bool:
     """Delete a few messages' entries by their keys. False if some key was not there."""
     by_address: defaultdict[int, list[int]] = defaultdict(list)
     for row in rows:
-        cuts = spans(row.text)
+        cuts = passages_of(row)
         by_address[row.address] += (p[1] for p in _postings(scope, row, cuts, range(len(cuts))))
     sql = "DELETE FROM chatkeep_postings WHERE scope = ? AND term IN LIST(?) AND address = ?"
     deleted = (
@@ -89,17 +90,18 @@ def remove(db: Database, scope: int, rows: Sequence[Stored]) -> bool:
 def _postings(
     scope: int, row: Stored, cuts: list[tuple[int, int]], parts: range
 ) -> list[tuple[int, ...]]:
+    text = row.described
     return [
         (scope, key, row.address, part, weight)
         for part, (start, end) in zip(parts, cuts[parts.start :], strict=False)
-        for key, weight in _weights(row, start, end)
+        for key, weight in _weights(text[start:end], row.day)
     ]
 
 
-def _weights(row: Stored, start: int, end: int) -> Iterator[tuple[int, int]]:
-    words = index_terms(row.text[start:end])
+def _weights(passage: str, day: str) -> Iterator[tuple[int, int]]:
+    words = index_terms(passage)
     norm = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * len(words) / _USUAL_TERMS)
-    for key, count in Counter(map(known_key, [*words, *date_terms(row.day)])).items():
+    for key, count in Counter(map(known_key, [*words, *date_terms(day)])).items():
         yield key, max(1, round(WEIGHT_SCALE * count * (_SATURATION + 1) / (count + norm)))
 
 
@@ -129,5 +131,6 @@ def _reindex(db: Database, number: int, after: int, last: int) -> None:
         threads.hold_scope(db, thread.scope)
     sql = "UPDATE chatkeep_reindexing SET seq = ? WHERE thread = ? AND seq = ? RETURNING seq"
     if db.rows(sql, after if found else 0, number, last) and found:
-        add(db, found[0].scope, archive.every_branch(db, replace(found[0], last_seq=last), after))
+        rows = archive.every_branch(db, replace(found[0], last_seq=last), after)
+        add(db, found[0].scope, rows, again=True)
     db.rows("DELETE FROM chatkeep_reindexing WHERE thread = ? AND seq = 0", number)

@@ -1,6 +1,7 @@
 """A long message is indexed and recalled in passages."""
 
 from chatkeep.messages import MAX_TEXT_LENGTH
+from chatkeep.storage.records import Stored
 
 _PASSAGE_BYTES = 600  # In UTF-8, which keeps the tokens about level across scripts.
 _BREAKS = (
@@ -10,6 +11,12 @@ _BREAKS = (
     ("; ", "；", ", ", "，"),
     (" ",),
 )
+
+
+def passages_of(row: Stored) -> list[tuple[int, int]]:
+    """Those of its text, and then those of its tool calls."""
+    found, start = spans(row.text), len(row.text)
+    return found + [(start + a, start + b) for a, b in spans(row.described[start:])]
 
 
 def spans(text: str) -> list[tuple[int, int]]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from chatkeep.search.features import Features, describe, text_scores
 from chatkeep.search.index import Place
 from chatkeep.search.lookup import Matches
-from chatkeep.search.passages import spans
+from chatkeep.search.passages import passages_of
 from chatkeep.search.query import BORROWED, Query
 from chatkeep.search.terms import index_terms
 from chatkeep.storage import archive
@@ -43,7 +43,7 @@ class Excerpt(NamedTuple):
 
     @property
     def text(self) -> str:
-        return self.source.text[self.start : self.end]
+        return self.source.described[self.start : self.end]
 
 
 class Candidate(NamedTuple):
@@ -85,7 +85,7 @@ class Ranker:
         loaded = archive.load_best(self.db, addresses, _LARGE_MESSAGES)
         live = [row for row in loaded if self.branch.holds(row.address, row.live)]
         rows = {row.address: row for row in self.allowed(live)}
-        cuts = {address: spans(row.text) for address, row in rows.items()}
+        cuts = {address: passages_of(row) for address, row in rows.items()}
         for address, row in rows.items():
             if row.fields["type"] == "human" and 1 < len(cuts[address]) <= _WHOLE_MESSAGE:
                 places += ((address, part) for part in range(len(cuts[address])))

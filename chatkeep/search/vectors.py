@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from chatkeep.errors import ModelError
 from chatkeep.search.index import Place
-from chatkeep.search.passages import spans
+from chatkeep.search.passages import passages_of
 from chatkeep.search.terms import only_acknowledges
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
@@ -91,10 +91,10 @@ class Vectors:
         rows = list(islice(archive.every_branch(self._db, thread, after), _BATCH))
         # A bare "OK" lies near every short query, so it gets no vector.
         texts = {
-            (row.address, part): row.text[start:end]
+            (row.address, part): row.described[start:end]
             for row in rows
-            for part, (start, end) in enumerate(spans(row.text))
-            if not only_acknowledges(row.text[start:end])
+            for part, (start, end) in enumerate(passages_of(row))
+            if not only_acknowledges(row.described[start:end])
         }
         vectors = dict(zip(texts, self._embed(list(texts.values())), strict=True))
         self._store(thread, embedder, vectors, rows[-1].seq if rows else thread.last_seq)

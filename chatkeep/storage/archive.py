@@ -261,6 +261,11 @@ def unlink(db: Database, thread: Thread, doomed: Sequence[Stored]) -> None:
     thread.length -= sum(row.live for row in doomed)
 
 
+def set_body(db: Database, address: int, message: BaseMessage) -> None:
+    """Only for its metadata, since the index rests on its text."""
+    db.rows("UPDATE chatkeep_messages SET body = ? WHERE address = ?", encode(message), address)
+
+
 def set_time(db: Database, row: Stored, time: str) -> None:
     db.rows("UPDATE chatkeep_messages SET created_at = ? WHERE address = ?", time, row.address)
 
@@ -299,13 +304,7 @@ def copy(db: Database, source: Thread, name: str) -> None:
         *(shift, *source.span),
     )
     copied = replace(
-        source,
-        settled_at=-1,
-        sent_summary=0,
-        name=name,
-        id=target.id,
-        scope=target.scope,
-        revision=0,
+        source, sent_summary=0, name=name, id=target.id, scope=target.scope, revision=0
     )
     copied.rewrite_notes(source.notes)
     threads.save(db, copied)

@@ -38,8 +38,8 @@ class Database(ABC):
         """Run one statement and return its rows, if it has any."""
 
     @abstractmethod
-    def insert(self, table: str, rows: Sequence[Row]) -> None:
-        """Add many whole rows of integers and text."""
+    def insert(self, table: str, rows: Sequence[Row], clause: str = "") -> None:
+        """Add many whole rows of integers and text. `clause` says what to do on a conflict."""
 
     def add(self, sql: str, *parameters: Any) -> None:
         """Run an INSERT that reads no table and returns nothing."""

@@ -32,6 +32,7 @@ class PostgresDatabase(Database):
         "SERIAL KEY": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         "BLOB": "BYTEA",
         "IS_SYSTEM": """strpos(body, '"type":"system"') > 0""",
+        "HAS_CALLS": """strpos(body, '"tool_calls":[') > 0""",
         "BODY_BYTES": "octet_length(body)",
         "CLUSTERED": "",
         "LIKELY(": "(",
@@ -142,13 +143,13 @@ class PostgresDatabase(Database):
         if self.batch:
             self.rows("SELECT 1")
 
-    def insert(self, table: str, rows: Sequence[Row]) -> None:
+    def insert(self, table: str, rows: Sequence[Row], clause: str = "") -> None:
         if rows:
             # One statement and one parameter: COPY takes two round trips.
             types = ("bigint" if isinstance(value, int) else "text" for value in rows[0])
             columns = ", ".join(f"(value ->> {n})::{kind}" for n, kind in enumerate(types))
             sql = f"INSERT INTO {table} SELECT {columns} FROM jsonb_array_elements(?::jsonb)"
-            self.add(sql, to_json(rows).decode())
+            self.add(f"{sql} {clause}", to_json(rows).decode())
 
     def has_table(self, table: str) -> bool:
         """In the first schema of the search path, since a later one may be another tenant's."""

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from chatkeep.errors import UsageError
-from chatkeep.messages import given_id, readable, speaker
+from chatkeep.messages import OWN_TOOLS, given_id, readable, speaker
 
 # A message's address is its thread's number times this, plus its own number, `seq`. So a thread
 # is one range of the primary key, and a message's neighbours are one step away.
@@ -60,8 +60,6 @@ class Thread:
     window_floor: int = 0  # Messages up to this seq stay out of the window.
     summary_due: int = 0  # The seq that the summary should reach,
     facts_due: int = 0  # and the seq that extraction should reach, or 0 once it has.
-    settled_facts: int = 0  # Facts up to this id stand in the system message,
-    settled_at: int = -1  # until the summary has moved on from this seq.
     quotes: int = 0  # 1 if it has had checkpoints from inside a turn, which may quote others.
     sent_summary: int = 0  # The checksum of the last summary that a report has named.
     host_erasures: str = "0 0"  # The fence, when a host's turn was last stored.
@@ -179,9 +177,11 @@ class Stored:
 
     @property
     def described(self) -> str:
-        """The text, and any tool calls."""
-        calls = (f"[calls {c['name']}({c['args']})]" for c in self.fields.get("tool_calls", ()))
-        return " ".join(filter(None, (self.text, *calls)))
+        """The text, and then any tool calls. Passages are parts of this."""
+        if not (calls := self.fields.get("tool_calls")):
+            return self.text
+        lines = (_call_as_text(call) for call in calls if call["name"] not in OWN_TOOLS)
+        return "\n".join(filter(None, (self.text, *lines)))
 
     @property
     def public_id(self) -> str:
@@ -215,6 +215,14 @@ class Stored:
     def dated(self, uid: str | None = None) -> BaseMessage:
         metadata = self.fields.get("response_metadata", {}) | {"created_at": self.created_at}
         return self.message(id=uid or self.public_id, response_metadata=metadata)
+
+
+def _call_as_text(call: dict[str, Any]) -> str:
+    arguments = ", ".join(
+        f"{name}={value if isinstance(value, str) else to_json(value).decode()}"
+        for name, value in call["args"].items()
+    )
+    return f"[calls {call['name']}({arguments})]"
 
 
 def encode(message: BaseMessage) -> str:

@@ -6,12 +6,13 @@ summary that has since been rewritten, so each summary that was sent is kept onc
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Stored, Thread
 
+_RECENT = 200
 _LIVE = (
     "chatkeep_reports r JOIN chatkeep_messages m ON m.address = r.address "
     "WHERE r.address BETWEEN ? AND ? AND m.live = 1"
@@ -53,6 +54,20 @@ def latest(db: Database, thread: Thread) -> dict[str, Any] | None:
 def at(db: Database, address: int) -> dict[str, Any] | None:
     stored = db.value("SELECT report FROM chatkeep_reports WHERE address = ?", address)
     return stored and dict(json.loads(stored))
+
+
+def newest_of(db: Database, addresses: list[int]) -> dict[str, Any] | None:
+    sql = (
+        "SELECT report FROM chatkeep_reports WHERE address IN LIST(?) ORDER BY address DESC LIMIT 1"
+    )
+    stored = db.value(sql, addresses) if addresses else None
+    return stored and dict(json.loads(stored))
+
+
+def recent(db: Database, thread: Thread) -> Iterator[dict[str, Any]]:
+    sql = f"SELECT r.report FROM {_LIVE} ORDER BY r.address DESC LIMIT {_RECENT}"
+    for (stored,) in db.rows(sql, *thread.span):
+        yield json.loads(stored)
 
 
 def any_in(db: Database, thread: Thread, first: int, last: int | None = None) -> bool:

@@ -47,6 +47,7 @@ class SqliteDatabase(Database):
         "BIGINT": "INTEGER",
         "BODY_BYTES": "length(CAST(body AS BLOB))",
         "IS_SYSTEM": """instr(body, '"type":"system"') > 0""",
+        "HAS_CALLS": """instr(body, '"tool_calls":[') > 0""",
         "CLUSTERED": "WITHOUT ROWID",
     }
 
@@ -111,11 +112,11 @@ class SqliteDatabase(Database):
         with self.connection() as connection:
             return connection.execute(self.translate(sql), values).fetchall()
 
-    def insert(self, table: str, rows: Sequence[Row]) -> None:
+    def insert(self, table: str, rows: Sequence[Row], clause: str = "") -> None:
         if rows:
             with self.connection() as connection:
                 marks = ", ".join("?" * len(rows[0]))
-                connection.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+                connection.executemany(f"INSERT INTO {table} VALUES ({marks}) {clause}", rows)
 
     def has_table(self, table: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", table))

@@ -22,8 +22,6 @@ _WRITTEN = (
     "paused",
     "edits",
     "window_floor",
-    "settled_facts",
-    "settled_at",
     "quotes",
     "host_erasures",
     "sent_summary",

@@ -14,7 +14,7 @@ from chatkeep.messages import role_of
 from chatkeep.request.clock import Clock
 from chatkeep.request.repair import Repairer, split_turns
 from chatkeep.request.shares import Shares
-from chatkeep.request.window import PastTurn, Presenter
+from chatkeep.request.window import Presenter, ShownTurn
 from chatkeep.storage import archive, threads, tombstones, tree
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Branch, Notes, Stored, Thread, Window
@@ -56,7 +56,7 @@ class Base:
     branch: Branch
     notes: Notes
     window: Window
-    past: list[PastTurn] = field(default_factory=list)  # The window's turns, with their sizes.
+    past: list[ShownTurn] = field(default_factory=list)  # The window's turns, with their sizes.
 
     @classmethod
     def read(cls, memory: Resources, settings: Settings, thread: Thread, head: int | None) -> Self:
@@ -70,16 +70,17 @@ class Base:
             return base
         summarized, shares = notes["summarized"], base.shares
         if head == thread.head and (cached := memory.windows.get(thread, settings.budget)):
-            past = cached.past if cached.manner == base.manner else base.measure(cached.window)
+            is_alike = cached.manner == presenter.manner
+            past = cached.past if is_alike else presenter.past(cached.window)
             window, past = windows.bounded(cached.window, past, shares, summarized)
         else:
-            window, past = windows.load(db, thread, head, summarized, base.measure, shares)
+            window, past = windows.load(db, thread, head, summarized, presenter.past, shares)
         return replace(base, window=window, past=past)
 
     def with_window(self, window: Window) -> Self:
         """Measured afresh, since an attachment may have been refused meanwhile."""
         base = replace(self, presenter=_presenter(self.settings, self.thread.name), window=window)
-        return replace(base, past=base.measure(window))
+        return replace(base, past=base.presenter.past(window))
 
     def as_checkpointed(self, window: Window, notes: Notes) -> Self:
         """An earlier state of the thread, with the notes that it had then."""
@@ -131,20 +132,13 @@ class Base:
     def shares(self) -> Shares:
         return self.settings.shares(self.thread.name)
 
-    @property
-    def manner(self) -> object:
-        return self.presenter.manner(self.shares.old_tool_result)
-
-    def measure(self, window: Window, known: Sequence[PastTurn] = ()) -> list[PastTurn]:
-        return self.presenter.past(window, self.shares.old_tool_result, known)
-
     def transcript(self) -> list[BaseMessage]:
         return [row.as_given() for row in archive.read(self.db, self.branch)]
 
     def last_row(self) -> Stored:
         return next(tree.ancestors(self.db, self.thread, self.branch.head))
 
-    def split(self, conversation: list[BaseMessage]) -> tuple[list[PastTurn], list[BaseMessage]]:
+    def split(self, conversation: list[BaseMessage]) -> tuple[list[ShownTurn], list[BaseMessage]]:
         """The earlier turns, with their sizes, and the messages of the turn in progress."""
         start = len(conversation)
         while start and conversation[start - 1].id not in self.window.positions:
@@ -155,7 +149,7 @@ class Base:
         for past in (self.past, self.past[:-1]):
             if earlier == [message for turn in past for message in turn.stored]:
                 return past, conversation[start:]
-        return self.measure(replace(self.window, messages=earlier)), conversation[start:]
+        return self.presenter.past(replace(self.window, messages=earlier)), conversation[start:]
 
 
 def _presenter(settings: Settings, thread_id: str) -> Presenter:

@@ -43,7 +43,7 @@ def turn_of(config: RunnableConfig) -> Turn:
         turns = [turn for turn in turns if turn.thread_id == str(given.get("thread_id"))]
     if len(turns) != 1:
         raise UsageError(
-            "search_memory cannot tell whose memory to search. Give the agent "
+            "search_memory and read_memory cannot tell whose memory to read. Give the agent "
             "middleware=[memory.middleware()], or call the tool inside `with memory.turn(...)`. "
             "Inside several turns at once, put the thread_id in its config."
         )

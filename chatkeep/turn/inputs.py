@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 from langchain_core.messages import BaseMessage
 
 from chatkeep.errors import UsageError
-from chatkeep.messages import has_own_id, last_turn, role_of, to_messages
+from chatkeep.messages import has_own_id, is_broken_off, last_turn, role_of, to_messages
 from chatkeep.models.replies import is_suspended
 from chatkeep.request.repair import split_turns
 from chatkeep.storage import archive, reports, tombstones, tree
@@ -225,7 +225,7 @@ def _all_known(base: Base, messages: Messages, source: Source, node: str) -> Acc
     if not is_stored(base, last):
         if is_newest or is_copy:
             return Accepted(to_messages(last), head=row.parent)
-    elif row.seq == head.seq:
+    elif row.seq == head.seq or (is_newest and is_broken_off(head.message())):
         return Accepted([])
     elif source is not Source.CHECKPOINT:
         if is_newest and is_copy:

@@ -4,14 +4,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import cast
 
 from langchain_core.messages import BaseMessage
 
 from chatkeep.facts import table as fact_table
 from chatkeep.messages import last_input, readable
-from chatkeep.request.builder import Recalled
+from chatkeep.request.attachments import Recalled
+from chatkeep.request.layout import Marks, Report
 from chatkeep.request.prompt import Frame
-from chatkeep.request.window import PastTurn, total
+from chatkeep.request.quoting import reading_in
+from chatkeep.request.window import ShownTurn
 from chatkeep.search.features import text_scores
 from chatkeep.search.lookup import Lookup, Matches
 from chatkeep.search.need import (
@@ -25,45 +28,69 @@ from chatkeep.search.need import (
 from chatkeep.search.passages import spans
 from chatkeep.search.query import Query, query_for
 from chatkeep.search.ranking import Excerpt, Ranker
-from chatkeep.search.terms import comparable
-from chatkeep.storage import archive, threads
-from chatkeep.storage.records import THREAD_SPAN
+from chatkeep.storage import archive, reports, threads
+from chatkeep.turn import reading
 from chatkeep.turn.base import Base
+from chatkeep.turn.quotable import as_quoted
 
 _TOKENS_PER_CANDIDATE = 10  # Fewer than an excerpt takes, so that there is some choice.
 _GLANCE_DEPTH = 240
 _LAST_MESSAGES = 12
+_READ_AGAIN = 8
 
 
 def recall(base: Base, conversation: list[BaseMessage], frame: Frame) -> Recalled:
-    db, thread = base.db, base.thread
-    if not thread.scope or base.settings.whole_history:
-        return Recalled(settling=(0, 0))
+    if not base.thread.scope or base.settings.whole_history:
+        return Recalled()
     past, current = base.split(conversation)
     text = readable(last_input(current).content)
-    rows, ahead = fact_table.standing(db, base.branch), _ahead(base, current)
-    shown = _surely_shown(base, past, current, frame, ahead)
+    known, ahead = refreshed(base, Recalled(), _last_report(base, past)), _ahead(base, current)
+    shown = _surely_shown(base, past, current, frame, ahead, known.last_report)
     query, found, allowance = Query(), list[Excerpt](), 0
-    if (rows or shown is not None) and (need := need_of(text)) is not Need.NONE:
-        previous = "\n".join(message.text for last in past[-1:] for message in last.shown)
+    if (known.facts or shown is not None) and (need := need_of(text)) is not Need.NONE:
+        previous = "\n".join(message.text for last in past[-1:] for message in last.said.messages)
         query = query_for(text, previous[:500], base.presenter.clock.today, speakers(base))
         if shown is not None:
             found, allowance = _within_need(base, query, need, shown, ahead)
+    readings = _read_again(base, past)
+    return replace(known, excerpts=found, query=query.terms, allowance=allowance, readings=readings)
 
-    settling = thread.settled_at, thread.settled_facts
-    if thread.settled_at != base.notes["summarized"]:  # The system message is changing anyway.
-        settling = base.notes["summarized"], max((row.id for row in rows), default=0)
-    rows = [
-        row
-        for row in fact_table.distinct(rows)
+
+def _read_again(base: Base, past: list[ShownTurn]) -> dict[str | None, str]:
+    """What `read_memory` gave in the last few turns, which is stored only as a reference."""
+    results = (message for turn in past if turn.steps for message in turn.stored)
+    asked = [(message.id, found) for message in results if (found := reading_in(message))]
+    texts = {uid: reading.read(base, *found, [], None) for uid, found in asked[-_READ_AGAIN:]}
+    return {uid: text for uid, text in texts.items() if text}
+
+
+def refreshed(base: Base, recalled: Recalled, last_report: Report | None) -> Recalled:
+    """The facts as they stand now, and what may still be quoted of the last request's passages."""
+    rows = (
+        fact_table.distinct(fact_table.standing(base.db, base.branch)) if base.thread.scope else []
+    )
+    facts = {
+        row.id: replace(row.fact, created_at=base.presenter.clock.day(row.fact.created_at))
+        for row in rows
         if base.settings.facts is not False or not row.address
+    }
+    passages = last_report["recalled"] if last_report else []
+    sources = archive.load(base.db, {address for address, _, _ in passages}) if passages else {}
+    live = [row for row in sources.values() if base.branch.holds(row.address, row.live)]
+    visible = {row.address for row in base.settings.visible_rows(live)} if live else ()
+    excerpts = [
+        Excerpt(sources[at], start, end, "") for at, start, end in passages if at in visible
     ]
-    known = [
-        replace(row.fact, created_at=base.presenter.clock.day(row.fact.created_at)) for row in rows
-    ]
-    settled = sum(row.id <= settling[1] for row in rows)
-    ids = {fact: row.id for fact, row in zip(known, rows, strict=True)}
-    return Recalled(known, found, query.terms, settled, allowance, ids, settling)
+    carried = {(e.source.address, e.start, e.end): e for e in as_quoted(base, excerpts)}
+    return replace(recalled, facts=facts, last_report=last_report, carried=carried)
+
+
+def _last_report(base: Base, past: list[ShownTurn]) -> Report | None:
+    """Once something has been erased, a reference may no longer mean what it did."""
+    report = reports.newest_of(base.db, [base.thread.address(turn.last) for turn in past])
+    return (
+        cast(Report, report) if report and report.get("erasures") == base.thread.erasures else None
+    )
 
 
 def _ahead(base: Base, current: list[BaseMessage]) -> range:
@@ -98,7 +125,7 @@ def _within_need(
     found = ranker(base, query, matches, shown, ahead).best(count)
     if asks_for_last_time(query.text):
         found = [*_end_of_last_thread(base), *found]
-    return _as_quoted(base, found), allowance
+    return as_quoted(base, found), allowance
 
 
 def speakers(base: Base) -> set[str]:
@@ -123,7 +150,7 @@ def excerpts(base: Base, text: str, count: int) -> list[Excerpt]:
     last = base.window.messages[-1:] if base.is_rewound else []
     ahead = _ahead(base, [message for message in last if message.type == "human"])
     matches = Lookup(base.db, base.thread, skipped=ahead).find(query)
-    return _as_quoted(base, ranker(base, query, matches, ahead, ahead).best(10 * count))[:count]
+    return as_quoted(base, ranker(base, query, matches, ahead, ahead).best(10 * count))[:count]
 
 
 def _end_of_last_thread(base: Base) -> list[Excerpt]:
@@ -136,50 +163,28 @@ def _end_of_last_thread(base: Base) -> list[Excerpt]:
     return [Excerpt(row, *spans(row.text)[0], row.day) for row in reversed(said) if row.text]
 
 
-def _as_quoted(base: Base, found: list[Excerpt]) -> list[Excerpt]:
-    """Those that the model may see, each with its day and any correction."""
-    db, scope, clock = base.db, base.thread.scope, base.presenter.clock
-    if not found:
-        return []
-    turns, values = fact_table.muted(db, scope)
-    found = [e for e in found if not (turns and _is_muted(e, turns, values))]
-    ended = fact_table.corrections(db, scope, [excerpt.source.address for excerpt in found])
-
-    def annotated(excerpt: Excerpt) -> Excerpt:
-        source, note = excerpt.source, ""
-        for time, words in dict.fromkeys(ended.get(source.address, ())):
-            note += f' [Outdated. On {clock.day(time)}: "{words}"]'
-        elsewhere = source.address // THREAD_SPAN != base.thread.id
-        day = clock.day(source.created_at)
-        return Excerpt(source, excerpt.start, excerpt.end, day, note, elsewhere)
-
-    return list(map(annotated, found))
-
-
-def _is_muted(excerpt: Excerpt, turns: set[int], values: list[str]) -> bool:
-    source, text = excerpt.source, comparable(excerpt.text)
-    return source.address - source.seq + source.turn in turns or any(v in text for v in values)
-
-
 def _surely_shown(
-    base: Base, past: list[PastTurn], current: list[BaseMessage], frame: Frame, ahead: range
+    base: Base,
+    past: list[ShownTurn],
+    current: list[BaseMessage],
+    frame: Frame,
+    ahead: range,
+    last_report: Report | None,
 ) -> range | None:
     """The addresses that the request will hold anyway. None if there is nothing else to find."""
     thread, shares, counter = base.thread, base.shares, base.presenter.counter
-    room = (
-        shares.total - shares.tool_loop - shares.recall - shares.facts - (frame.chain_tokens or 0)
-    )
-    room -= counter.messages([*frame.before, *chain(*base.instructions), *current]) + counter.text(
-        frame.tools
-    )
-    room -= min(counter.text(base.notes["summary"]), shares.summary)
-    sure = base.presenter.newest_that_fit(past, room)
-    # A tool's result may have been cut, so its turn is searched like an older one.
-    cut = max((t.last for t in sure if t.has_results), default=0)
-    everything = (
-        not (cut or base.window.before or thread.user_id or not thread.id) and total(past) <= room
-    )
-    if everything or not shares.recall:
+    room = shares.total - shares.recall - shares.facts - (frame.chain_tokens or 0)
+    room -= counter.messages([*frame.before, *chain(*base.instructions), *current])
+    room -= counter.text(frame.tools) + min(counter.text(base.notes["summary"]), shares.summary)
+    marks = Marks._make(last_report.get("marks", Marks())) if last_report else Marks()
+    sure: list[ShownTurn] = []
+    for turn in reversed(past):
+        room -= turn.tokens
+        # A tool's result may have been cut, so its turn is searched like an older one.
+        if room < 0 or turn.steps or turn.position < marks.first + bool(marks.oldest_limit):
+            break
+        sure.append(turn)
+    has_more = len(sure) < len(past) or base.window.before or thread.user_id or not thread.id
+    if not (has_more and shares.recall):
         return None
-    first = thread.address(max(sure[0].first, cut + 1)) if sure else ahead.start
-    return range(first, thread.span[1])
+    return range(thread.address(sure[-1].first) if sure else ahead.start, thread.span[1])

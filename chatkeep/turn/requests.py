@@ -1,26 +1,29 @@
-"""A turn's request: building it, adding a tool step to it, and falling back when it is refused."""
+"""A turn's request: building it, keeping its thinking valid, and falling back if it is refused."""
 
 import hashlib
 import json
 import logging
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from typing import Self
+from functools import lru_cache
+from typing import Any, Self
 
-from langchain_core.messages import AIMessage, BaseMessage, messages_from_dict
+from langchain_core.messages import AIMessage, BaseMessage
 
 from chatkeep.errors import ModelError, RejectedError, RequestRefusedError, TooLongError
 from chatkeep.messages import attachments
-from chatkeep.request.builder import Materials, Recalled, Report, Request, build, extended
+from chatkeep.request.attachments import Recalled
+from chatkeep.request.builder import Materials, Request, build
+from chatkeep.request.caching import with_markers
+from chatkeep.request.layout import Report
 from chatkeep.request.prompt import Frame
 from chatkeep.request.repair import tool_calls
-from chatkeep.request.window import Presenter
-from chatkeep.storage.records import encode
+from chatkeep.request.window import Presenter, ShownTurn
 from chatkeep.turn.base import Base
 
 logger = logging.getLogger(__name__)
 
 _SHRINKS = 4  # After these comes one last try with no history at all.
+_KEPT_IN_PAUSE = ("report", "summary", "unsigned", "digest")
 NO_REPORT = Report(budget=0, parts={}, recent_messages=0, facts_sent=0, recalled=[], left_out={})
 
 
@@ -40,12 +43,15 @@ class Fallback:
 class Prepared(Request):
     """A request, with what it was made from."""
 
-    covered: int = 0  # In a tool loop: how many of the turn's messages it holds,
-    digest: str = ""  # and what those were.
+    summary: str = ""  # It stays the same for the whole turn.
+    unsigned: int = 0  # The steps before this position have lost their thinking.
+    digest: tuple[int, str] = (0, "")  # How many messages it has, and a hash of them.
     conversation: list[BaseMessage] = field(default_factory=list)
     frame: Frame | None = None  # None if it was read back from a pause.
     recalled: Recalled = field(default_factory=Recalled)
     fallback: Fallback = field(default_factory=Fallback)
+    current: ShownTurn | None = None  # The turn in progress as it was measured,
+    contents: list[Any] = field(default_factory=list)  # and what its messages said then.
 
     @property
     def is_for_chain(self) -> bool:
@@ -54,14 +60,13 @@ class Prepared(Request):
 
     def dumps(self) -> str:
         """A paused turn may be resumed by another process, after the summary has moved on."""
-        messages = list(map(encode, self.messages))
-        return json.dumps([messages, self.report, self.covered, self.digest])
+        return json.dumps({name: getattr(self, name) for name in _KEPT_IN_PAUSE})
 
     @classmethod
-    def loads(cls, text: str) -> Self:
-        encoded, report, covered, digest = json.loads(text)
-        records = ({"type": data["type"], "data": data} for data in map(json.loads, encoded))
-        return cls(messages_from_dict(list(records)), report, covered, digest)
+    def loads(cls, text: str) -> Self | None:
+        """None for a pause of format 2, which kept the request's text and not its layout."""
+        kept = json.loads(text)
+        return cls([], **kept) if isinstance(kept, dict) else None
 
 
 def prepare(
@@ -72,47 +77,112 @@ def prepare(
     previous: Prepared | None = None,
     fallback: Fallback | None = None,
 ) -> Prepared:
-    """In a tool loop, the `previous` request with the new steps added, if nothing else changed."""
+    """`previous` is this turn's last request, if it was for the same question."""
     if base.settings.whole_history:
         return Prepared(base.settings.visible(base.transcript()), NO_REPORT)
-    past, current = base.split(conversation)
+    past, given = base.split(conversation)
     fallback = fallback or (previous.fallback if previous else Fallback())
     repairer = replace(base.presenter.repairer, keeps_signatures=fallback.keeps_signatures)
     presenter = replace(base.presenter, repairer=repairer)
-    request: Request
-    if previous and previous.frame in (None, frame) and _only_adds_steps(previous, current):
-        request, covered = previous, previous.covered
+    contents = [(m.content, vars(m).get("tool_calls")) for m in given]
+    known = (
+        previous if previous and (previous.frame, previous.fallback) == (frame, fallback) else None
+    )
+    if known and known.current and _only_adds_steps(known, given, contents):
+        current = presenter.continued(known.current, given[len(known.contents) :])
     else:
-        covered = _steps_start(current) if frame.tools else len(current)
-        sent = recalled if fallback.with_excerpts else replace(recalled, excerpts=[])
-        materials = Materials(
-            presenter,
-            base.thread,
-            frame,
-            past,
-            current[:covered],
-            base.notes["summary"] if fallback.with_notes else "",
-            sent if fallback.with_notes else Recalled(),
-            base.window.times.get(past[-1].last) if past else None,
-            base.branch.length - sum(message.id in base.window.positions for message in current),
-            *base.instructions,
-        )
-        total = base.shares.total if fallback.budget is None else fallback.budget
-        request = build(materials, replace(base.shares, total=total))
-    request = _with_steps(request, current, covered, presenter)
-    # A chain's input may be the results of tool calls that an earlier call has stored.
-    begun = [m for m in current if m.id in base.window.positions and frame.chain_tokens is not None]
-    digest = _digest(current) if frame.tools else ""
+        after = past[-1].last if past else base.window.before
+        current = presenter.current(given, frame.worded(given), after, base.window.times.get(after))
+    if frame.tools and previous is None:
+        _warn_if_crowded(base.db.name, presenter.counter.text(frame.tools), base.shares.total)
+    summary = previous.summary if previous else base.notes["summary"]
+    # Results that an earlier call has stored, of a turn that now goes on.
+    begun = [message for message in given if message.id in base.window.positions]
+    materials = Materials(
+        presenter,
+        base.thread,
+        frame,
+        _with_readings(base, presenter, past, recalled),
+        current,
+        summary if fallback.with_notes else "",
+        base.notes["summarized"],
+        _allowed(recalled, fallback),
+        base.branch.length - len(begun),
+        *base.instructions,
+        is_first=previous is None,
+        unsigned=previous.unsigned if previous else 0,
+    )
+    shares = base.shares if fallback.budget is None else replace(base.shares, total=fallback.budget)
+    request, digest = build(materials, shares), (0, "")
+    if presenter.repairer.provider.binds_thinking and frame.tools:
+        if current.steps and (_voids_thinking(request, previous) or (begun and not previous)):
+            materials = replace(materials, unsigned=current.steps[-1].position + 1)
+            request = build(materials, shares)
+        digest = len(request.messages), _digest(request.messages)
+    messages = with_markers(request, presenter.repairer.provider, frame)
     return Prepared(
-        [*request.messages, *begun],
+        [*messages, *(begun if frame.chain_tokens is not None else ())],
         request.report,
-        len(current),
+        summary,
+        materials.unsigned,
         digest,
         conversation,
         frame,
         recalled,
         fallback,
+        current,
+        contents,
     )
+
+
+@lru_cache(maxsize=100)  # Once is enough.
+def _warn_if_crowded(database: str, tools: int, budget: int) -> None:
+    if tools > budget * 0.9:
+        logger.warning(
+            "The tools take about %d tokens of a budget of %d, which leaves little or no room for "
+            "memory. Raise the budget, or give some of them defer_loading.",
+            *(tools, budget),
+        )
+
+
+def _only_adds_steps(previous: Prepared, given: list[BaseMessage], contents: list[Any]) -> bool:
+    added = given[len(previous.contents) :]
+    are_steps = all(message.type == "tool" or tool_calls(message) for message in added)
+    follows = bool(added and added[0].type == "ai") and given[-len(added) - 1].type != "ai"
+    return are_steps and follows and contents[: -len(added)] == previous.contents
+
+
+def _with_readings(
+    base: Base, presenter: Presenter, past: list[ShownTurn], recalled: Recalled
+) -> list[ShownTurn]:
+    """What `read_memory` gave is stored as a reference, and has been read again."""
+    if not (readings := recalled.readings):
+        return past
+    messages = [
+        m.model_copy(update={"content": readings[m.id]}) if m.id in readings else m
+        for turn in past
+        for m in turn.stored
+    ]
+    return presenter.past(replace(base.window, messages=messages))
+
+
+def _allowed(recalled: Recalled, fallback: Fallback) -> Recalled:
+    if not fallback.with_notes:
+        return Recalled()
+    return recalled if fallback.with_excerpts else replace(recalled, excerpts=[], carried={})
+
+
+def _voids_thinking(request: Request, previous: Prepared | None) -> bool:
+    """Claude signs its thinking with all that came before, and refuses it after an edit."""
+    if previous is None or not previous.digest[0]:
+        return request.report.get("compacted", False)
+    count, digest = previous.digest
+    return _digest(request.messages[:count]) != digest
+
+
+def _digest(messages: list[BaseMessage]) -> str:
+    parts = [(m.type, m.content, vars(m).get("tool_calls")) for m in messages]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def answered(base: Base, request: Prepared, reply: BaseMessage) -> Prepared:
@@ -145,7 +215,7 @@ def fall_back(base: Base, refused: Prepared, error: ModelError) -> Fallback | No
         smaller = gauge.after_refusal(refused.tokens, error.window)
         return replace(fallback, shrinks=shrinks, budget=smaller if shrinks <= _SHRINKS else 0)
     if isinstance(error, RejectedError):
-        # Signed thinking is void once the request has had to be built anew.
+        # Some servers pass on a vendor that binds thinking, and cannot be told from the others.
         if "signature" in str(error) and fallback.keeps_signatures:
             return replace(fallback, keeps_signatures=False)
         return fallback if _hide_attachments(base, refused) else None
@@ -171,37 +241,3 @@ def _hide_attachments(base: Base, request: Prepared) -> bool:
     logger.warning("The model refuses attachments, so it gets placeholders.")
     refused.extend(new)
     return True
-
-
-def _only_adds_steps(previous: Prepared, current: list[BaseMessage]) -> bool:
-    added = current[previous.covered :]
-    if _steps_start(added) or (added and added[0].type != "ai"):
-        return False
-    return bool(previous.digest) and _digest(current[: previous.covered]) == previous.digest
-
-
-def _with_steps(
-    request: Request, current: list[BaseMessage], covered: int, presenter: Presenter
-) -> Request:
-    starts = [index for index, message in enumerate(current) if message.type == "ai"]
-    for done, (start, end) in enumerate(pairwise([*starts, len(current)])):
-        if start >= covered:
-            request = extended(request, current[start:end], presenter, done)
-    return request
-
-
-def _steps_start(current: list[BaseMessage]) -> int:
-    """Where the turn's input ends, and its tool calls and their results begin."""
-    start = len(current)
-    while start and _is_step(current[start - 1]):
-        start -= 1
-    return start
-
-
-def _is_step(message: BaseMessage) -> bool:
-    return message.type == "tool" or bool(tool_calls(message))
-
-
-def _digest(messages: list[BaseMessage]) -> str:
-    parts = [(m.type, m.content, vars(m).get("tool_calls")) for m in messages]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()

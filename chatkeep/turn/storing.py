@@ -9,12 +9,12 @@ from chatkeep.facts import changes as fact_changes
 from chatkeep.memory import branches
 from chatkeep.messages import identified, storable, strings
 from chatkeep.models import replies
-from chatkeep.request.quoting import without_quotations
+from chatkeep.request.quoting import NOT_KEPT, reading_in, without_quotations
 from chatkeep.search import index
 from chatkeep.storage import archive, reports, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Notes, Stored, Thread, Window, restarted_notes
-from chatkeep.turn import windows
+from chatkeep.turn import broken_off, windows
 from chatkeep.turn.base import Base
 from chatkeep.turn.inputs import is_reminder
 from chatkeep.turn.requests import Prepared
@@ -63,24 +63,23 @@ def store(
         return _store_without_window(base, thread, conversation)
     past, current = base.split(conversation)
     follows_import = thread.appended > BULK
-    unchanged = conversation[: len(base.window.messages)] == base.window.messages
     report = request.report if request else None
     with db.transaction(), db.batching():
         threads.claim(db, thread)
+        base, conversation = broken_off.unmarked(base, conversation)
+        unchanged = conversation[: len(base.window.messages)] == base.window.messages
         window = _write(db, thread, base.window, base.notes, conversation)
-        if request and request.recalled.settling:
-            thread.settled_at, thread.settled_facts = request.recalled.settling
         if request and request.fallback.history_refused:  # The thread can go on from this turn.
             window, past = window.without_first(len(conversation) - len(current)), []
             thread.window_floor = window.before
-        turns = base.measure(window, past[:-1] if unchanged else ())  # The last may have grown.
+        turns = base.presenter.past(window, past[:-1] if unchanged else ())  # The last may grow.
         kept, kept_turns = windows.bounded(window, turns, base.shares, thread.notes["summarized"])
         if also:
             also(thread, kept)
         else:
             threads.outdate_checkpoint(thread)
         if report and current:
-            reports.add(db, thread, report, base.notes["summary"])
+            reports.add(db, thread, report, request.summary if request else "")
         threads.save(db, thread)
         read = [] if follows_import else turns
         jobs = schedule.jobs_due(db, base.settings, thread, read, window.before, report)
@@ -107,8 +106,7 @@ def pause(base: Base, also: Also, request: Prepared | None, values: Mapping[str,
             thread.rewrite_notes(base.notes)
         also(thread, base.window)
         threads.save(db, thread)
-        sent = request.dumps() if request and request.digest else None
-        threads.set_paused_turn(db, thread, sent, values)
+        threads.set_paused_turn(db, thread, request.dumps() if request else None, values)
 
 
 def _write(
@@ -159,9 +157,11 @@ def _write(
 
 
 def _without_quotations(message: BaseMessage) -> BaseMessage:
-    """What `search_memory` quoted is not stored, or it would outlive forgetting its source."""
+    """What our own tools quoted is not stored, or it would outlive forgetting its source."""
     if message.type != "tool":
         return message
+    if reading_in(message):
+        return message.model_copy(update={"content": NOT_KEPT})
     text = "\n".join(strings(message.content))
     blanked = without_quotations(text)
     return message if blanked == text else message.model_copy(update={"content": blanked})

@@ -10,7 +10,7 @@ from typing import Final, Self, TypeVar
 from langchain_core.messages import BaseMessage
 
 from chatkeep.concurrency import in_own_thread, in_thread
-from chatkeep.errors import ModelError, StorageError, TooLongError, UsageError
+from chatkeep.errors import ChatkeepError, ModelError, StorageError, TooLongError, UsageError
 from chatkeep.memory import branches
 from chatkeep.memory.settings import Settings
 from chatkeep.messages import (
@@ -19,18 +19,19 @@ from chatkeep.messages import (
     has_own_id,
     identified,
     last_input,
+    to_messages,
 )
 from chatkeep.models import failures
-from chatkeep.request.builder import Recalled
+from chatkeep.request.attachments import Recalled
 from chatkeep.request.clock import as_zone
 from chatkeep.request.prompt import Frame
 from chatkeep.storage import threads
 from chatkeep.storage.locks import Lease
 from chatkeep.storage.records import Thread, Window
-from chatkeep.turn import inputs, requests, storing
+from chatkeep.turn import broken_off, inputs, requests, storing
 from chatkeep.turn.base import Base, Fence, Resources, fence_of
 from chatkeep.turn.inputs import Source
-from chatkeep.turn.recall import recall
+from chatkeep.turn.recall import recall, refreshed
 from chatkeep.turn.requests import Prepared
 from chatkeep.turn.storing import Also
 from chatkeep.upkeep import schedule
@@ -77,8 +78,13 @@ class Turn:
         self._rewound_to: int | None = None
         self._began_at: Fence | None = None
         self._request: Prepared | None = None
+        self._before: Prepared | None = None  # The one that it follows, for when it is refused.
         self._stored = self._reserves = False
         self._due: list[Job] = []
+        self._so_far: list[BaseMessage] = []
+        self._fence_at_tools: Fence | None = None
+        self._breaking_off = threading.Lock()  # Parallel tools may each fail.
+        self._results: list[BaseMessage] = []  # Of the calls with which `_so_far` ends.
 
     @property
     def base(self) -> Base:
@@ -283,6 +289,8 @@ class Turn:
     def conversation(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         """The window, then this turn's messages. A concurrent run may have stored its input."""
         window, is_shared = self._base.window, self._source is Source.CHECKPOINT
+        if resumed := broken_off.rejoined(window.messages, messages):
+            return resumed
         known = [m for m in messages if m.id in window.positions and m.type == "human"]
         repeats = [
             m for m in known if (is_shared or has_own_id(m)) and inputs.is_stored(self._base, m)
@@ -300,11 +308,14 @@ class Turn:
     ) -> Prepared:
         """The next request. Unless it is given what was `recalled`, it recalls once a question."""
         previous = self._request
-        if recalled is None and previous and previous.conversation:
+        if previous and previous.conversation:
             is_same = last_input(previous.conversation).content == last_input(conversation).content
-            recalled = previous.recalled if is_same else None
+            previous = previous if is_same else None
+        if previous:
+            recalled = refreshed(self._base, previous.recalled, previous.report)
         recalled = recalled or self.recall(conversation, frame)
         self._request = requests.prepare(self._base, conversation, frame, recalled, previous)
+        self._before = previous and replace(previous, current=None)
         return self._request
 
     @contextmanager
@@ -332,7 +343,7 @@ class Turn:
             return False
         base = self._base = self._base.with_window(self._base.window)
         request = requests.prepare(
-            base, refused.conversation, refused.frame, refused.recalled, fallback=fallback
+            base, refused.conversation, refused.frame, refused.recalled, self._before, fallback
         )
         if isinstance(cause, TooLongError) and request.tokens >= refused.tokens:
             return False
@@ -348,6 +359,39 @@ class Turn:
         if self._request is None:
             raise UsageError("No request has been prepared.")
         return self._request
+
+    # Running tools.
+
+    @property
+    def so_far(self) -> list[BaseMessage]:
+        """This turn's messages, when it last called tools, and the results that have come."""
+        return [*self._so_far, *self._results]
+
+    def reached(self, messages: list[BaseMessage]) -> None:
+        if [m.id for m in messages[-1:]] != [m.id for m in self._so_far[-1:]]:
+            self._results = []
+        self._so_far, self._fence_at_tools = messages, self._base.fence
+
+    def tools_finished(self, results: Sequence[BaseMessage]) -> None:
+        self._results += results
+
+    def break_off(self) -> None:
+        """Store what the tools have done, though the turn has not finished. It may yet go on."""
+        if not (self.detached or self._stored) and broken_off.work_in(self.so_far):
+            with suppress(ChatkeepError), self._breaking_off:  # It must hide no other error.
+                self._store_work() if self.is_open else self.locked(self._store_work)
+
+    def _store_work(self) -> None:
+        if self._base.fence != self._fence_at_tools:
+            return
+        work, live_head = broken_off.work_in(self.so_far), self._base.thread.head
+        was_rewound = self._base.is_rewound
+        self._store(self.conversation(to_messages(work)), None, self._request)
+        if was_rewound:  # Half an answer does not replace a whole one.
+            with self._writing():
+                branches.make_live(self.memory.db, self._base.writable_row(), live_head)
+        self._stored = False
+        self.read()
 
     # Storing.
 
@@ -375,7 +419,7 @@ class Turn:
         self._base, self._stored = base, True
         if not base.settings.whole_history:
             self.memory.windows.put(
-                thread, base.settings.budget, base.window, base.past, base.manner
+                thread, base.settings.budget, base.window, base.past, base.presenter.manner
             )
         self._due += self.memory.upkeep.schedule(jobs)
         return base.window

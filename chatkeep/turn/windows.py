@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from chatkeep.concurrency import reset_after_fork
 from chatkeep.messages import strings
 from chatkeep.request.shares import Shares
-from chatkeep.request.window import PastTurn, overflow
+from chatkeep.request.window import ShownTurn, overflow
 from chatkeep.storage import tree
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Stored, Thread, Window
@@ -21,22 +21,22 @@ _PAGES = (16, 48, 192, 768, 3072)  # Rows read at a time. Most windows need only
 _CACHE_BYTES = 32_000_000
 _MESSAGE_OVERHEAD = 1000
 
-Present = Callable[[Window], list[PastTurn]]
+Present = Callable[[Window], list[ShownTurn]]
 
 
 def bounded(
-    window: Window, turns: list[PastTurn], shares: Shares, summarized: int
-) -> tuple[Window, list[PastTurn]]:
+    window: Window, turns: list[ShownTurn], shares: Shares, summarized: int
+) -> tuple[Window, list[ShownTurn]]:
     """Drop the turns that the summary covers or the budget cannot hold. The newest stays."""
     older = turns[:-1]
-    covered = sum(turn.last <= summarized for turn in overflow(turns, shares.kept)[: len(older)])
-    leaving = max(covered, len(overflow(older, shares.total)), len(turns) - _MOST_TURNS)
+    covered = sum(t.last <= summarized for t in older[: overflow(turns, shares.kept, shares.total)])
+    leaving = max(covered, overflow(older, shares.total, shares.total), len(turns) - _MOST_TURNS)
     return window.without_first(sum(len(t.stored) for t in turns[:leaving])), turns[leaving:]
 
 
 def load(
     db: Database, thread: Thread, head: int, summarized: int, present: Present, shares: Shares
-) -> tuple[Window, list[PastTurn]]:
+) -> tuple[Window, list[ShownTurn]]:
     """Read the branch that ends at `head` backwards, until the window is full."""
     floor = thread.window_floor if head > thread.window_floor or head == thread.head else 0
     backwards = takewhile(lambda row: row.seq > floor, tree.ancestors(db, thread, head))
@@ -71,7 +71,7 @@ def _as_window(rows: list[tuple[Stored, BaseMessage]], head: int) -> Window:
 class Cached(NamedTuple):
     version: tuple[int, ...]
     window: Window
-    past: list[PastTurn]
+    past: list[ShownTurn]
     manner: object  # `Presenter.manner`, when its turns were measured.
     size: int
     # The messages are shared with the caller of the last turn, who may have changed them since.
@@ -92,9 +92,9 @@ class WindowCache:
         self._bytes = 0
 
     def put(
-        self, thread: Thread, budget: int, window: Window, past: list[PastTurn], manner: object
+        self, thread: Thread, budget: int, window: Window, past: list[ShownTurn], manner: object
     ) -> None:
-        shown = [message for turn in past for message in turn.shown]
+        shown = [message for turn in past for message in turn.said.messages]
         shared = list({id(m): m for m in (*window.messages, *shown)}.values())
         size = _MESSAGE_OVERHEAD + sum(map(_size, shared))
         as_stored = list(map(dict.copy, map(vars, shared)))

@@ -1,12 +1,15 @@
 """Deciding which upkeep a thread is due, and recording that in its row."""
 
+from typing import cast
+
 from langchain_core.messages import BaseMessage
 
 from chatkeep.memory.settings import Settings
-from chatkeep.request.builder import Report
-from chatkeep.request.window import PastTurn
+from chatkeep.models.tokens import counted_text
+from chatkeep.request.layout import Report
+from chatkeep.request.window import ShownTurn
 from chatkeep.search import index
-from chatkeep.storage import threads
+from chatkeep.storage import reports, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Thread
 from chatkeep.upkeep.jobs import Job, Kind
@@ -17,13 +20,14 @@ def jobs_due(
     db: Database,
     settings: Settings,
     thread: Thread,
-    past: list[PastTurn],
+    past: list[ShownTurn],
     before: int,
     report: Report | None = None,
 ) -> list[Job]:
     """`past` are the window's turns, and `before` is the seq that precedes them."""
     kinds = _for_search(settings, [message for turn in past[-2:] for message in turn.stored])
     if settings.memory_model and thread.head:
+        report = report or cast(Report | None, reports.latest(db, thread))  # For the prompt's size.
         target = summary_target(thread, past, before, settings.shares(thread.name), report)
         # A user's other threads need new facts now. A lone thread needs them only once its
         # messages start to leave the window.
@@ -45,4 +49,8 @@ def to_be_searchable(settings: Settings, thread: Thread, added: list[BaseMessage
 
 def _for_search(settings: Settings, added: list[BaseMessage]) -> list[Kind]:
     kinds: list[Kind] = ["embed"] if settings.embeddings else []
-    return [*kinds, "index"] if any(index.is_long(message.text) for message in added) else kinds
+    return (
+        [*kinds, "index"]
+        if any(index.is_long(counted_text(message)) for message in added)
+        else kinds
+    )

@@ -12,17 +12,18 @@ from chatkeep.errors import RefusedError
 from chatkeep.memory.settings import Settings
 from chatkeep.models.model import Model
 from chatkeep.models.tokens import MESSAGE_TOKENS
-from chatkeep.request.builder import Report
 from chatkeep.request.clock import Clock
+from chatkeep.request.layout import Report
 from chatkeep.request.quoting import SUMMARY_HEADING, inert, speaker_label
 from chatkeep.request.shares import Shares
-from chatkeep.request.window import PastTurn, overflow, total
+from chatkeep.request.window import ShownTurn, overflow
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
-from chatkeep.storage.records import Thread
+from chatkeep.storage.records import Stored, Thread
 
 logger = logging.getLogger(__name__)
 
+_RESULT_CHARACTERS = 1000
 _END = "\n---\n"
 
 
@@ -34,18 +35,20 @@ class _Wording(NamedTuple):
 
 
 _ENGLISH = _Wording(
-    "Summarise this conversation as brief notes: who the user is, what they want, decisions, "
-    "names, numbers and open questions. Do not continue it.",
-    "Condense these notes on a conversation. Keep the dates, names and numbers that matter most.",
+    "Summarise this conversation as brief notes: who the user is, what they want, what was "
+    "decided, what is done and what is still open, with names and numbers. Do not continue it.",
+    "Condense these notes on a conversation. Keep what was decided, what is done and what is still "
+    "open, with the dates, names and numbers that matter most.",
     "Write plain text in the conversation's language, in at most {words} words.",
     "Now describe the above in a few sentences, in the third person.",
 )
 _CHINESE = _Wording(
-    "请把这段对话总结成简短的摘要：用户是谁、想要什么、已做的决定、名称、数字和未解决的问题。不要续写对话。",
-    "请精简这些对话摘要，保留最重要的日期、名称和数字。",
+    "请把这段对话总结成简短的摘要：用户是谁、想要什么、已做的决定、已完成的事、未解决的问题，以及名称和数字。不要续写对话。",
+    "请精简这些对话摘要，保留已做的决定、已完成的事、未解决的问题，以及最重要的日期、名称和数字。",
     "用中文纯文本书写，不超过{words}字。",
     "请用第三人称简要概括以上内容。",
 )
+_COVERING = regex.compile(r" ?\[messages (\d+)-(\d+)\]")
 _HAN = regex.compile(r"\p{Han}")
 _KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 
@@ -58,7 +61,7 @@ class _Piece(NamedTuple):
 
 
 def summary_target(
-    thread: Thread, turns: list[PastTurn], before: int, shares: Shares, report: Report | None
+    thread: Thread, turns: list[ShownTurn], before: int, shares: Shares, report: Report | None
 ) -> int:
     """The seq that the summary should now reach, or 0 if no more is due.
 
@@ -69,8 +72,9 @@ def summary_target(
     parts = report["parts"] if report else {}
     taken = sum(parts.get(name, 0) for name in ("prompt", "tools", "summary", "facts"))
     unread = [turn for turn in turns if turn.last > cursor]
-    if len(unread) > 1 and total(unread) > shares.window(taken):
-        return overflow(unread, shares.kept)[: len(unread) - 1][-1].last
+    if len(unread) > 1 and overflow(unread, limit := shares.window(taken), shares.total):
+        leaving = overflow(unread, min(shares.kept, limit * 2 // 3), shares.total)
+        return unread[min(leaving, len(unread) - 1) - 1].last
     return before if before > cursor else 0
 
 
@@ -91,7 +95,8 @@ def summarize_next(db: Database, settings: Settings, name: str, config: Runnable
     if piece.text:
         try:
             note = _write(model, name, piece.text, settings.summary_instructions, words, config)
-            summary = f"{summary}\n[{piece.days}] {inert(note)}".strip()
+            covered = thread.notes["summarized"] + 1, piece.summarized + bool(piece.offset)
+            summary = f"{summary}\n[{piece.days}] {_covering(*covered)} {inert(note)}".strip()
         except RefusedError:  # It would be refused for ever, and hold up all that follows.
             logger.warning("The provider refuses to summarise some messages; recall has them.")
             skipped = True
@@ -103,6 +108,11 @@ def summarize_next(db: Database, settings: Settings, name: str, config: Runnable
     return True
 
 
+def _covering(first: int, last: int) -> str:
+    """`read_memory` opens these."""
+    return f"[messages {first}-{last}]"
+
+
 def _condense(
     settings: Settings, model: Model, name: str, summary: str, room: int, config: RunnableConfig
 ) -> str:
@@ -110,6 +120,9 @@ def _condense(
     words = max(20, share // 5)
     with suppress(RefusedError):
         shorter = _write(model, name, head, None, words, config, condensing=True)
+        seqs = [int(seq) for covered in _COVERING.findall(head) for seq in covered]
+        if seqs:
+            shorter = f"{_covering(min(seqs), max(seqs))} {_COVERING.sub('', shorter).strip()}"
         if len(shorter) < len(head):
             return shorter + summary[len(head) :]
     # Asking again would end the same way, so the oldest notes make room instead.
@@ -145,7 +158,7 @@ def _next_piece(
     for row in archive.read(db, archive.live(thread), cursor):
         if row.seq > thread.summary_due:
             break
-        line = f"{speaker_label(row)}: {inert(row.described)}"
+        line = f"{speaker_label(row)}: {inert(_gist(row))}"
         text = line[offset:] if settings.visible_rows([row]) else ""
         if text and (size := counter.text(f"{text}\n")) > room:
             if lines:
@@ -158,6 +171,13 @@ def _next_piece(
             room -= size
         cursor, offset = row.seq, 0
     return _Piece("\n".join(lines), _period(days), thread.summary_due, 0)
+
+
+def _gist(row: Stored) -> str:
+    """A reply says what mattered in a long result or call, and the model can read the rest."""
+    text = row.described
+    kept = _RESULT_CHARACTERS + len(row.text) * (row.role != "tool")
+    return f"{text[: kept - 200]} […] {text[-200:]}" if len(text) > kept else text
 
 
 def _period(days: list[str]) -> str:

@@ -25,7 +25,8 @@ def trim(make, model):
     graph = make(budget=200, recall_budget=0)
     graph.memory.append("t", ["The oldest. " * 100, AIMessage("OK"), "Recent", AIMessage("OK")])
     graph.invoke("Now", thread_id="t")
-    assert texts(model.last[1:]) == ["Recent", "OK", "Now"]
+    assert texts(model.last[2:]) == ["OK", "Recent", "OK", "Now"]
+    assert "cut from 1,200 characters" in model.last[1].text
 
 
 def respond(make, model):

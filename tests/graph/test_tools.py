@@ -81,7 +81,7 @@ def test_the_step_limit_asks_for_an_answer_and_then_gives_up(make, model):
     model.reply = lambda request: calls("weather")
     with pytest.raises(ToolLimitError, match="max_tool_steps"):
         graph.invoke("Go", thread_id="endless")
-    assert graph.memory.history("endless") == []
+    assert texts(graph.memory.history("endless")).count("Sunny.") == 2
 
 
 def test_a_malformed_or_unknown_call_is_answered_with_an_error(make, model):
@@ -145,9 +145,9 @@ def test_a_turn_can_pause_twice_and_survive_a_failed_resume(make, model):
     assert graph.invoke(Command(resume="a"), thread_id="t")["__interrupt__"][0].value == "Two?"
     model.reply = RuntimeError()
     with pytest.raises(RuntimeError):
-        graph.invoke(Command(resume="lost"), thread_id="t")
+        graph.invoke(Command(resume="b"), thread_id="t")
     model.reply = "Done."
-    graph.invoke(Command(resume="b"), thread_id="t")
+    graph.invoke(Command(resume="The tool is not asked again."), thread_id="t")
     assert texts(graph.memory.history("t")) == ["Go", "", "a b", "Done."]
 
 

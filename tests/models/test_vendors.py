@@ -1,6 +1,7 @@
 """The real LangChain model of each vendor, beside `create_agent` as a control."""
 
 import hashlib
+import itertools
 import json
 import re
 import sys
@@ -49,9 +50,20 @@ def weather(city: str):
     return "Sunny."
 
 
+def unhinted(value):
+    if isinstance(value, dict):
+        hints = "cache_control", "prompt_cache_key"
+        return {key: unhinted(item) for key, item in value.items() if key not in hints}
+    if not isinstance(value, list):
+        return value
+    items = [unhinted(i) for i in value if not (isinstance(i, dict) and "cachePoint" in i)]
+    is_text = len(items) == 1 and isinstance(items[0], dict) and set(items[0]) == {"type", "text"}
+    return items[0]["text"] if is_text else items
+
+
 def comparable(bodies):
-    """Without random ids, and without the date, which is all that memory adds to a new thread."""
-    text = re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}", "ID", json.dumps(bodies, indent=1))
+    """Without random ids, cache hints and the date, which are all that memory adds at first."""
+    text = re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}", "ID", json.dumps(unhinted(bodies), indent=1))
     return re.sub(r"\\n\\nToday is \w+ [\d-]+\.", "", text)
 
 
@@ -78,7 +90,8 @@ def test_a_tool_loop_sends_what_create_agent_sends(connect, server, vendor, vers
     )
     # `create_agent` tells calls and replies apart by their ids.
     again = json.loads(re.sub(r'"(resp|call|toolu)_\d"', r'"\1_2"', json.dumps(vendor.call)))
-    graph, script = connect(model, **options), [vendor.call, again, vendor.say("Fine.")]
+    graph = connect(model, read_tool=False, **options)
+    script = [vendor.call, again, vendor.say("Fine.")]
     sent = assert_same_as_create_agent(
         server, graph, create_agent(model, **options), script, HumanMessage("Go")
     )
@@ -98,7 +111,7 @@ def test_a_tools_image_reaches_the_model(connect, server, name):
 
     vendor, options = VENDORS[name], {"tools": [chart], "system_prompt": "Hi."}
     model, script = vendor.model(server.url), [vendor.call, vendor.say("Fine.")]
-    agent, graph = create_agent(model, **options), connect(model, **options)
+    agent, graph = create_agent(model, **options), connect(model, read_tool=False, **options)
     assert PIXEL[:20] in assert_same_as_create_agent(
         server, graph, agent, script, HumanMessage("Go")
     )
@@ -391,27 +404,23 @@ def test_bound_arguments_and_server_tools_are_kept_beside_tools(connect, server,
     model = VENDORS["anthropic"].model(server.url).bind_tools([search]).bind(service_tier="auto")
     connect(wrap(model), tools=[weather, fetch]).invoke("hi", thread_id="t")
     (body,) = server.bodies
-    assert [tool["name"] for tool in body["tools"]] == ["web_search", "weather", "web_fetch"]
+    names = [tool["name"] for tool in body["tools"]]
+    assert names == ["web_search", "read_memory", "weather", "web_fetch"]
     assert body["service_tier"] == "auto"
 
 
 @pytest.mark.parametrize(
-    ("name", "marker"), [("anthropic", "cache_control"), ("bedrock", "cachePoint")]
+    ("name", "marker", "places"),
+    [("anthropic", "cache_control", [0, 3, 5]), ("bedrock", "cachePoint", [0, 4, 5])],
 )
-def test_the_stable_prefix_is_marked_for_caching(connect, server, name, marker):
+def test_the_stable_prefix_is_marked_for_caching(connect, server, name, marker, places):
     server.answer = lambda body: VENDORS[name].say("Fine.")
     graph = connect(VENDORS[name].model(server.url))
     for text in "abc":
         graph.invoke(text, thread_id="t")
     body = server.bodies[-1]
-    assert [marker in str(part) for part in (body["system"], *body["messages"])] == [
-        1,
-        0,
-        0,
-        0,
-        1,
-        0,
-    ]
+    parts = body["system"], *body["messages"]
+    assert [index for index, part in enumerate(parts) if marker in str(part)] == places
     assert marker not in str(graph.memory.history("t"))
 
 
@@ -433,47 +442,50 @@ def signing(steps):
     """Claude's signature covers all that came before the thinking."""
 
     def digest(body, messages):
-        return hashlib.sha1(json.dumps([body["system"], messages]).encode()).hexdigest()
+        return hashlib.sha1(json.dumps(unhinted([body["system"], messages])).encode()).hexdigest()
 
     def answer(body):
-        messages, done = body["messages"], 0
+        messages, signed = body["messages"], 0
         for index, message in enumerate(messages):
             if isinstance(message["content"], list) and "signature" in message["content"][0]:
-                done += 1
+                signed += 1
                 if message["content"][0]["signature"] != digest(body, messages[:index]):
                     return VENDORS["anthropic"].error(400, "Invalid `signature` in `thinking`")
-        if done == steps or (done == 0 and "tool_result" in str(messages[-1])):
-            return claude(text_block(f"Done after {done}."))
+        if (number := next(numbers)) >= steps:
+            return claude(text_block(f"Done after {signed}."))
         thinking = {"type": "thinking", "thinking": "Hm.", "signature": digest(body, messages)}
-        return claude(thinking, {"type": "tool_use", "id": f"t{done}", "name": "page", "input": {}})
+        call = {"type": "tool_use", "id": f"t{number}", "name": "page", "input": {"n": number}}
+        return claude(thinking, call)
 
+    numbers = itertools.count()
     return answer
 
 
+@pytest.mark.parametrize("kind", ["graph", "middleware"])
 @pytest.mark.parametrize("turns", [0, 60])
-@pytest.mark.parametrize("steps", [1, 2, 9])
-def test_each_request_of_a_tool_loop_extends_the_one_before(connect, server, turns, steps):
+def test_thinking_is_kept_until_a_compaction_and_never_refused(open_front, server, kind, turns):
     @tool
-    def page():
+    def page(n: int):
         """A long page."""
-        return "Some plain words of a page. " * 1000
+        return f"Some plain words of page {n}. " * 150
 
-    server.answer = signing(steps)
-    graph = connect(VENDORS["anthropic"].model(server.url), tools=[page], budget=8000)
-    graph.memory.append("t", [(role, "Plain words. " * 40) for role in ("user", "ai") * turns])
-    assert (
-        graph.invoke("Look up plain words", thread_id="t")["messages"][-1].text
-        == f"Done after {steps}."
-    )
-    assert len(server.bodies) == steps + 1
-    assert graph.memory.explain("t").tokens <= 8000
+    server.answer = signing(20)
+    model = VENDORS["anthropic"].model(server.url)
+    front = open_front(kind, model, tools=[page], budget=8000, memory_model=Fake())
+    front.memory.append("t", [(role, "Plain words. " * 40) for role in ("user", "ai") * turns])
+    assert front.say("Look up plain words").text.startswith("Done")
+    assert len(server.bodies) == 21
+    kept = [json.dumps(body).count('"signature"') for body in server.bodies]
+    assert all(later in (0, earlier + 1) for earlier, later in itertools.pairwise(kept))
+    assert 3 <= kept.count(0) <= 10
+    assert front.memory.explain("t").tokens <= 8000
 
 
 @every_backend
 @pytest.mark.parametrize("forgotten", [False, True])
 def test_a_resumed_loop_extends_it_too_unless_a_part_was_forgotten(connect, server, forgotten):
     @tool
-    def page():
+    def page(n: int):
         """Asks first."""
         return interrupt("May I?")
 

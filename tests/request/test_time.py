@@ -26,7 +26,7 @@ def test_every_request_says_what_day_it_is_where_the_user_is(make, model):
     graph.invoke("hi", thread_id="t")
     assert model.last[0].text.endswith(today_in(EAST))
     graph.invoke("hi", thread_id="t", timezone=WEST)
-    assert model.last[0].text.endswith(today_in(WEST))
+    assert model.last[-1].text.startswith(today_in(WEST))
     with pytest.raises(UsageError, match="Asia/Shanghai"):
         graph.invoke("hi", thread_id="t", timezone="Mars/Olympus")
     assert len(graph.memory.history("t")) == 4

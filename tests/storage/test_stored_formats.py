@@ -152,10 +152,10 @@ def test_a_read_only_copy_of_it_can_be_read():
 def test_reindexing_resumes_where_it_was_cut_short(restore, monkeypatch, caplog):
     location, add, added = restore("format-1"), index.add, []
 
-    def failing_add(db, scope, rows):
+    def failing_add(*given, **options):
         if len(added) == 3:
             raise KeyboardInterrupt
-        added.append(add(db, scope, rows))
+        added.append(add(*given, **options))
 
     monkeypatch.setattr(index, "_REINDEXED_AT_ONCE", 10)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -21,7 +21,7 @@ RUN_TOOLS = ["graph", "graph+own", *HOSTS]
 every_front = pytest.mark.parametrize("kind", KINDS)
 
 _IDS = [ConfigurableFieldSpec(name, str) for name in ("thread_id", "user_id")]
-_DEEP_TOOLS = 3650  # The tokens of a deep agent's own tools.
+_DEEP_TOOLS = 3750  # The tokens of a deep agent's own tools.
 
 
 def parent_of(child, checkpointer=None, state=MessagesState, store=None, **options):
@@ -35,8 +35,7 @@ class Front:
     def __init__(self, kind, model, storage, budget=2000, tools=(), own_saver=None, **settings):
         self.kind, _, saver = kind.partition("+")
         self.model, own_saver = model, own_saver or InMemorySaver()
-        # A quarter of an agent's budget is kept for its tool loop.
-        self.budget = (budget + _DEEP_TOOLS) * 4 // 3 if self.kind == "deep" else budget
+        self.budget = budget + _DEEP_TOOLS if self.kind == "deep" else budget
         settings |= {"budget": self.budget, **storage}
         if self.kind in ("graph", "subgraph"):
             if kind == "graph+own":

@@ -25,12 +25,13 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from chatkeep.adapters.agent.requests import AgentModels, frame_of, with_request
+from chatkeep.adapters.agent.requests import AgentModels, frame_of, with_request, without_idle_tool
 from chatkeep.adapters.agent.run import AgentRun, Progress
 from chatkeep.calls import read_call, saver_in
 from chatkeep.checkpoints.host import PROGRESS_KEY, HostSaver
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import ChatkeepError
+from chatkeep.memory.tools import read_memory
 from chatkeep.messages import as_messages, identified
 from chatkeep.turn import current_turn
 from chatkeep.turn.base import Resources
@@ -51,7 +52,8 @@ class ChatkeepMiddleware(AgentMiddleware[MemoryState, Any, Any]):
 
     state_schema = MemoryState
 
-    def __init__(self, memory: Resources) -> None:
+    def __init__(self, memory: Resources, read_tool: bool) -> None:
+        self.tools = [read_memory] * read_tool
         self.memory, self._models = memory, AgentModels(memory.settings)
         self._runs: OrderedDict[str, AgentRun] = OrderedDict()
         self._mutex = threading.Lock()
@@ -84,11 +86,12 @@ class ChatkeepMiddleware(AgentMiddleware[MemoryState, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ExtendedModelResponse[Any]:
+        request = without_idle_tool(request)
         run, state = self._prepare(request), request.state["messages"]
-        with run.calling_model(state):
+        with run.keeping_work(), run.calling_model(state):
             while True:
-                with run.turn.asking() as messages:
-                    response = handler(with_request(request, messages))
+                with run.turn.asking():
+                    response = handler(with_request(request, run.turn))
                     if all(run.takes(reply, state) for reply in response.result[:1]):
                         return _with_progress(run, response)
 
@@ -98,20 +101,23 @@ class ChatkeepMiddleware(AgentMiddleware[MemoryState, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ExtendedModelResponse[Any]:
         in_worker = in_own_thread if self.memory.settings.embeddings else in_thread
+        request = without_idle_tool(request)
         run, state = await in_worker(self._prepare, request), request.state["messages"]
-        with run.calling_model(state):
-            while True:
-                with run.turn.asking() as messages:
-                    response = await handler(with_request(request, messages))
-                    if not response.result or await in_thread(run.takes, response.result[0], state):
-                        return _with_progress(run, response)
+        async with run.akeeping_work():
+            with run.calling_model(state):
+                while True:
+                    with run.turn.asking():
+                        response = await handler(with_request(request, run.turn))
+                        replies = response.result
+                        if not replies or await in_thread(run.takes, replies[0], state):
+                            return _with_progress(run, response)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
     ) -> ToolResult:
         run, state = self._checked_run(request.state), request.state["messages"]
-        with run.abandoning(run.own(state)), current_turn.running_tools_of(run.turn):
-            result = handler(request)
+        with run.keeping_work(), run.calling_tool(state):
+            result = run.noting(handler(request))
         if _is_handoff(result):
             result, messages = _with_ids(result, state)
             self._finish(run, messages)
@@ -121,8 +127,9 @@ class ChatkeepMiddleware(AgentMiddleware[MemoryState, Any, Any]):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
     ) -> ToolResult:
         run, state = await in_thread(self._checked_run, request.state), request.state["messages"]
-        with run.abandoning(run.own(state)), current_turn.running_tools_of(run.turn):
-            result = await handler(request)
+        async with run.akeeping_work():
+            with run.calling_tool(state):
+                result = run.noting(await handler(request))
         if _is_handoff(result):
             result, messages = _with_ids(result, state)
             await self._afinish(run, messages)
@@ -185,6 +192,8 @@ class ChatkeepMiddleware(AgentMiddleware[MemoryState, Any, Any]):
         with self._mutex:  # The agent's checkpoint may be that of a concurrent run.
             others = [other.progress for other in self._runs.values()]
         unfinished = [*others, *([previous] if previous else ())]
+        if previous and not previous["finished"]:
+            self._new_run().keep_work_of(previous, messages)
         run.begin(messages, {uid for progress in unfinished for uid in progress["inputs"]})
         return self._keep(run)
 

@@ -10,9 +10,13 @@ from langchain_core.messages import AnyMessage, BaseMessage, SystemMessage
 from pydantic import PydanticUserError, TypeAdapter
 
 from chatkeep.memory.settings import Settings
+from chatkeep.memory.tools import read_memory
 from chatkeep.models.specs import open_model
 from chatkeep.models.wrappers import Chat
+from chatkeep.request import caching
 from chatkeep.request.prompt import Frame, tool_schemas
+from chatkeep.turn.requests import Prepared
+from chatkeep.turn.turn import Turn
 
 _MOST_MODELS = 16
 
@@ -51,7 +55,23 @@ def _json_schema(kind: Any) -> str:
         return str(getattr(kind, "__annotations__", kind))
 
 
-def with_request(request: ModelRequest[Any], messages: list[BaseMessage]) -> ModelRequest[Any]:
+def without_idle_tool(request: ModelRequest[Any]) -> ModelRequest[Any]:
+    """An agent that has no tools stays without them."""
+    is_idle = len(request.tools) == 1 and request.tools[0] is read_memory
+    return request.override(tools=[]) if is_idle else request
+
+
+def with_request(request: ModelRequest[Any], turn: Turn) -> ModelRequest[Any]:
+    """Caching is asked for in a way that later middleware can overrule, as to set a `ttl`."""
+    prepared, provider = cast(Prepared, turn.request), turn.settings.provider
+    messages, frame = prepared.messages, cast(Frame, prepared.frame)
+    model = caching.with_cache_key(request.model, provider, turn.thread_id)
+    if provider.cache_marker == "cache_control" and caching.wants_markers(prepared, frame):
+        model = caching.with_default(model, "cache_control", caching.EPHEMERAL)
     system = messages[0] if isinstance(messages[0], SystemMessage) else None
-    rest = cast(list[AnyMessage], messages[1:] if system else list(messages))
-    return request.override(system_message=system, messages=rest)
+    return request.override(
+        model=cast(Any, model),
+        model_settings=caching.call_options(prepared, provider, frame) | request.model_settings,
+        system_message=system,
+        messages=cast(list[AnyMessage], messages[1:] if system else list(messages)),
+    )

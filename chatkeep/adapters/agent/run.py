@@ -1,21 +1,32 @@
 """One run of an agent, as a turn. It holds the thread only while it writes to it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, TypedDict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import takewhile
+from typing import Any, TypedDict, TypeVar
 from uuid import uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.checkpoint.serde.types import ERROR
 from langgraph.errors import GraphBubbleUp
+from langgraph.types import Command
 
+from chatkeep.calls import saver_in
+from chatkeep.checkpoints.contents import pending_results
+from chatkeep.checkpoints.host import AGENT_CHECKPOINTS
+from chatkeep.concurrency import in_own_thread
+from chatkeep.errors import ModelError, StaleTurnError
 from chatkeep.messages import has_own_id, last_turn, to_messages
 from chatkeep.request.repair import tool_calls
 from chatkeep.token_streams import ReplyEnd
+from chatkeep.turn.current_turn import running_tools_of
 from chatkeep.turn.inputs import Source, as_reminder, is_reminder
 from chatkeep.turn.turn import Turn
+
+T = TypeVar("T")
 
 
 class Progress(TypedDict):
@@ -42,6 +53,7 @@ class AgentRun(BaseCallbackHandler):
         self.reply_end = ReplyEnd()
         self.failed = False  # Its last call of the model.
         self._error: BaseException | None = None
+        self._broke = False  # The model or a tool has failed, as opposed to a guard.
 
     def begin(self, state: list[BaseMessage], unfinished: set[str]) -> None:
         """`unfinished` are the ids of other runs' inputs, which the state may hold."""
@@ -96,13 +108,75 @@ class AgentRun(BaseCallbackHandler):
 
     @contextmanager
     def calling_model(self, state: Sequence[BaseMessage]) -> Iterator[None]:
-        self.failed = True
+        self.failed, self._broke, self._error = True, False, None
+        self.turn.reached(self.own(state))
         token = var_child_runnable_config.set(self.reply_end.held_in(ensure_config(), self))
         try:
             with self.abandoning(self.own(state)):
                 yield
+        except BaseException as error:
+            is_guard = isinstance(error, Exception) and not isinstance(error, ModelError)
+            self._broke = self._error is not None or not is_guard
+            raise
         finally:
             var_child_runnable_config.reset(token)
+
+    @contextmanager
+    def calling_tool(self, state: Sequence[BaseMessage]) -> Iterator[None]:
+        self.turn.reached(own := self.own(state))
+        try:
+            with self.abandoning(own), running_tools_of(self.turn):
+                yield
+        except BaseException as error:
+            self._broke |= not isinstance(error, GraphBubbleUp)
+            raise
+
+    def noting(self, result: T) -> T:
+        update = result.update if isinstance(result, Command) else {"messages": [result]}
+        given = update.get("messages", []) if isinstance(update, dict) else []
+        self.turn.tools_finished([m for m in given if isinstance(m, ToolMessage)])
+        return result
+
+    @contextmanager
+    def keeping_work(self) -> Iterator[None]:
+        """No hook runs after an error, so what the tools have done is stored at once."""
+        try:
+            yield
+        finally:
+            if self._broke:
+                self.turn.break_off()
+
+    @asynccontextmanager
+    async def akeeping_work(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            if self._broke:
+                await in_own_thread(self.turn.break_off)
+
+    def keep_work_of(self, earlier: Progress, state: list[BaseMessage]) -> None:
+        """For a run that was paused, left or killed. One that a guard stopped leaves no trace."""
+        config = ensure_config()
+        ids, saver = [message.id for message in state], saver_in(config)
+        if not saver or earlier["delegated"] or earlier["seen"] not in ids:
+            return
+        count = ids.index(earlier["seen"]) + 1
+        if not (steps := list(takewhile(lambda m: m.type in ("ai", "tool"), state[count:]))):
+            return
+        where = {key: config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
+        where["checkpoint_ns"] = where["checkpoint_ns"].rpartition("|")[0]
+        last = list(saver.list({"configurable": where}, limit=AGENT_CHECKPOINTS))
+        if any(write[1] == ERROR for saved in last for write in saved.pending_writes or ()):
+            return
+        known = {vars(message).get("tool_call_id") for message in steps}
+        awaited = {call["id"] for call in tool_calls(steps[-1])} - known
+        pending = (result for saved in last for result in pending_results(saved))
+        steps += [result for result in pending if vars(result)["tool_call_id"] in awaited]
+        self.progress = earlier
+        with suppress(StaleTurnError):
+            self.turn.read().resume(earlier["erasures"], earlier["rewound_to"])
+            self.turn.reached([*self.own(state[:count]), *steps])
+            self.turn.break_off()
 
     def on_llm_error(self, error: BaseException, **details: Any) -> None:
         self._error = error
@@ -111,7 +185,8 @@ class AgentRun(BaseCallbackHandler):
         """False if the model is to be asked again."""
         error, self._error = self._error, None
         if isinstance(error, Exception) and not has_own_id(reply):  # No model wrote it.
-            return not self.turn.retry(error)
+            self._broke = not self.turn.retry(error)
+            return self._broke
         if has_own_id(reply) and (model := self.turn.settings.model):
             model.checked(reply)
         self.turn.answered(reply)

@@ -270,7 +270,7 @@ def test_a_budget_gives_the_chain_trimming_recall_and_summaries(wrap, model):
         assert_valid(request)
         assert TokenCounter().messages(request) <= 800
     assert model.last[-1].text == "The parrot?"
-    for remembered in ("They talked.", "- parrot: Zanzibar", "user: my parrot is Zanzibar"):
+    for remembered in ("[messages 1-", "- parrot: Zanzibar", "user: my parrot is Zanzibar"):
         assert remembered in flat(model.last)
     assert len(chain.memory.history("s")) == 124
 

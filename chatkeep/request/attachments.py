@@ -1,0 +1,139 @@
+"""Choosing the facts and excerpts that go with a turn, and wording those that were sent before."""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+
+from chatkeep.models.tokens import TokenCounter
+from chatkeep.request import quoting
+from chatkeep.request.layout import Attachment, Passage, Report, references
+from chatkeep.search.ranking import Excerpt
+from chatkeep.storage.records import Fact
+
+_LONGEST_TOKEN = 8  # In characters, on average over any passage.
+
+
+@dataclass(frozen=True)
+class Recalled:
+    facts: Mapping[int, Fact] = field(default_factory=dict)  # By id, the oldest first.
+    excerpts: list[Excerpt] = field(default_factory=list)  # The best first.
+    query: Mapping[str, float] = field(default_factory=dict)
+    allowance: int = 0  # The most tokens that the excerpts may take.
+    last_report: Report | None = None  # Of the request before this one,
+    carried: Mapping[Passage, Excerpt] = field(default_factory=dict)  # and what it may still quote.
+    readings: Mapping[str | None, str] = field(default_factory=dict)  # `read_memory`'s, by id.
+
+
+@dataclass(frozen=True)
+class Attacher:
+    recalled: Recalled
+    counter: TokenCounter
+    with_refs: bool
+
+    def size(self, text: str) -> int:
+        return self.counter.text(f"{text}\n\n") if text else 0
+
+    def attachment(
+        self, day: str, fact_ids: Iterable[int] = (), excerpts: Sequence[Excerpt] = ()
+    ) -> Attachment:
+        """A quotation says what day it is. Without one, a `day` gets a line of its own."""
+        ids = [number for number in fact_ids if number in self.recalled.facts]
+        texts = {
+            "prompt": f"Today is {date.fromisoformat(day):%A} {day}."
+            if day and not excerpts
+            else "",
+            "facts": quoting.fact_list([self.recalled.facts[number] for number in ids]),
+            "recalled": quoting.quotation(excerpts, day, self.with_refs) if excerpts else "",
+        }
+        texts = {part: text for part, text in texts.items() if text}
+        return Attachment(day, ids, excerpts, texts, {p: self.size(t) for p, t in texts.items()})
+
+    def carried(self) -> tuple[dict[int, Attachment], bool]:
+        """The last request's attachments by position, and whether all still read as they did."""
+        found, unchanged, report = {}, True, self.recalled.last_report
+        for reference, facts, passages in references(report) if report else ():
+            excerpts = [e for passage in passages if (e := self.recalled.carried.get(passage))]
+            found[reference.position] = new = self.attachment(reference.day, facts, excerpts)
+            unchanged &= new.reference(reference.position) == reference
+        return found, unchanged
+
+    def standing_facts(self, room: int) -> list[int]:
+        """For the system message. If not all fit, the longest-standing, in half of the room."""
+        facts = self.recalled.facts
+        fits = self.size(quoting.fact_list([*facts.values()])) <= room
+        return list(facts) if fits else self._first_that_fit(facts, room // 2)
+
+    def further_facts(self, sent: Container[int], newer_than: int, room: int) -> list[int]:
+        """Those that bear on the input, and then the newest."""
+        facts, query = self.recalled.facts, self.recalled.query
+
+        def relevance(fact: Fact) -> float:
+            text = f"{fact.key} {fact.value} {fact.quote}".casefold()
+            # A stem can end in a letter that the word lacks, as "citi" does.
+            return sum(w for term, w in query.items() if (term.rstrip("i") or term) in text)
+
+        scores = {n: relevance(facts[n]) for n in reversed(list(facts)) if n not in sent}
+        wanted = [number for number, score in scores.items() if score or number > newer_than]
+        return self._first_that_fit(sorted(wanted, key=lambda number: -scores[number]), room)
+
+    def _first_that_fit(self, ids: Iterable[int], room: int) -> list[int]:
+        room -= self.size(quoting.FACTS_HEADING)
+        taken = []
+        for number in ids:
+            room -= self.counter.text(f"{quoting.fact_line(self.recalled.facts[number])}\n")
+            if room < 0:
+                break
+            taken.append(number)
+        return taken
+
+    def excerpts(
+        self, room: int, day: str, is_shown: Callable[[Excerpt], bool], sent: Sequence[Excerpt] = ()
+    ) -> list[Excerpt]:
+        """The best that fit. One that has been `sent` takes its room, and is not sent again."""
+        room -= self.size(quoting.quotation([], day, self.with_refs))
+        chosen: list[Excerpt] = []
+        days, texts = set(), set()
+        for excerpt in self.recalled.excerpts:
+            if chosen and excerpt.end - excerpt.start > room * _LONGEST_TOKEN:
+                continue
+            if is_shown(excerpt) or excerpt.text in texts:
+                continue
+            sitting = quoting.sitting(excerpt)
+            heading = "" if sitting in days else f"{quoting.heading(excerpt, 1)}\n"
+            size = self._line_size(heading, excerpt)
+            if (
+                size > room and not chosen
+            ):  # On a very small budget, part of the best beats nothing.
+                excerpt = _narrowed(excerpt, self.recalled.query, room / size)
+                size = self._line_size(heading, excerpt)
+            if size <= room and excerpt.text.strip():
+                room -= size
+                chosen.append(excerpt)
+                days.add(sitting)
+                texts.add(excerpt.text)
+        return quoting.in_order(missing(chosen, sent))
+
+    def _line_size(self, heading: str, excerpt: Excerpt) -> int:
+        line = quoting.excerpt_line(excerpt, with_ref=self.with_refs)
+        return self.counter.text(f"{heading}{line}\n")
+
+
+def missing(found: Sequence[Excerpt], sent: Sequence[Excerpt]) -> list[Excerpt]:
+    spans: dict[int, list[range]] = {}
+    for excerpt in sent:
+        spans.setdefault(excerpt.source.address, []).append(range(excerpt.start, excerpt.end))
+    return [e for e in found if not any(e.start in s for s in spans.get(e.source.address, ()))]
+
+
+def _narrowed(excerpt: Excerpt, query: Mapping[str, float], fraction: float) -> Excerpt:
+    length = max(0, int(len(excerpt.text) * (fraction - 0.15)))
+    text = excerpt.text.lower()
+    start = max(
+        range(0, len(text) - length + 1, 10),
+        key=lambda start: sum(
+            weight
+            for term, weight in query.items()
+            if term in text[start + length // 8 : start + length // 2]
+        ),
+    )
+    return excerpt._replace(start=excerpt.start + start, end=excerpt.start + start + length)
