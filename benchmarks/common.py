@@ -1,17 +1,21 @@
 """Made-up text, an instant model, and reporting."""
 
 import asyncio
+import json
 import random
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from pydantic import Field
+
+FACTS = {"home": "Ouagadougou", "pet": "Zanzibar", "allergy": "cashews"}
+STATED = ("I live in Ouagadougou.", "My parrot is called Zanzibar.", "I am allergic to cashews.")
 
 _COMMON = "the and to of a I it is in that you for we on with was my this have".split()
 _SYLLABLES = [c + v for c in "bdfgklmnprstvz" for v in "aeiou"]
@@ -61,31 +65,57 @@ class InstantModel(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=AIMessage(self.prose()))])
 
 
-class Replay(InstantModel):
-    """It answers with real text, and adds up what a provider with a prompt cache would bill.
+class Bill:
+    """What a provider with a prompt cache would charge, in tokens of four characters.
 
-    A prefix of whole messages that repeats the previous request's costs a tenth. A summary is 150
-    words of its own input. Tokens are characters divided by four.
+    By the loose rule, the messages that a request shares with the start of the one before cost a
+    tenth. By the strict rule, a request is written whole at 1.25, and is read at a tenth only by a
+    later one that begins with all of it.
+    """
+
+    def __init__(self) -> None:
+        self.loose = self.strict = 0.0
+        self._previous: list[int] = []
+        self._written: set[int] = set()
+
+    def add(self, messages: Sequence[BaseMessage]) -> None:
+        texts = [f"{m.text}{vars(m).get('tool_calls') or ''}" for m in messages]
+        sizes = [0, *accumulate(len(text) / 4 for text in texts)]
+        keys = list(accumulate(texts, lambda key, text: hash((key, text)), initial=0))
+        shared = sum(a == b for a, b in zip(keys[1:], self._previous[1:], strict=False))
+        read = max(
+            (s for s, key in zip(sizes, keys, strict=True) if key in self._written), default=0
+        )
+        self.loose += sizes[-1] - 0.9 * sizes[shared]
+        self.strict += 0.1 * read + 1.25 * (sizes[-1] - read)
+        self._previous = keys
+        self._written.add(keys[-1])
+
+
+class Replay(InstantModel):
+    """It answers with real text, and keeps one bill for replies and one for upkeep.
+
+    A summary is 150 words of its own input. The facts are those of `FACTS` that it is shown.
     """
 
     reply: str = ""
     question: str = ""
-    billed: float = 0
-    previous: list[Any] = Field(default_factory=list)
+    replies: Any = Field(default_factory=Bill)
+    upkeep: Any = Field(default_factory=Bill)
+
+    def billed(self, rule: str) -> float:
+        return float(getattr(self.replies, rule) + getattr(self.upkeep, rule))
 
     def _answer(self, messages: list[BaseMessage]) -> ChatResult:
-        texts = [message.text for message in messages]
-        is_reply = bool(self.question) and texts[-1].endswith(self.question)
-        same = takewhile(lambda pair: pair[0] == pair[1], zip(texts, self.previous, strict=False))
-        cached = sum(len(text) for text, _ in same) * is_reply
+        last = messages[-1].text
+        is_reply = bool(self.question) and last.endswith(self.question)
+        answer = self.reply if is_reply else " ".join(last.split()[-150:])
+        if "lasting facts" in messages[0].text:
+            facts = [{"key": key, "value": value} for key, value in FACTS.items() if value in last]
+            is_reply, answer = False, json.dumps({"facts": facts})
         self.calls += 1
-        self.characters += (size := sum(map(len, texts)))
-        self.billed += (size - 0.9 * cached) / 4
-        if is_reply:
-            self.previous = texts
-        answer = self.reply if is_reply else " ".join(texts[-1].split()[-150:])
-        if "lasting facts" in texts[0]:
-            answer = '{"facts": []}'
+        self.characters += sum(len(message.text) for message in messages)
+        (self.replies if is_reply else self.upkeep).add(messages)
         return ChatResult(generations=[ChatGeneration(message=AIMessage(answer))])
 
 

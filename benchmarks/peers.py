@@ -157,14 +157,17 @@ def main() -> None:
                 f"{r.last_ms:.1f}",
                 f"{r.megabytes:.1f}",
                 r.model.calls,
-                f"{r.model.billed / 1e6:.2f}",
+                f"{r.model.billed('loose') / 1e6:.2f}",
             )
             for r in runs
         ),
     )
     if arguments.plot:
         plot(runs, arguments.plot)
-    time_share, bill = graph.last_ms / stock.last_ms, graph.model.billed / stock.model.billed
+    time_share, bill = (
+        graph.last_ms / stock.last_ms,
+        graph.model.billed("loose") / stock.model.billed("loose"),
+    )
     agent_share = agent.last_ms / stock.last_ms
     conclude(
         {

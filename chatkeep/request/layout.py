@@ -13,7 +13,7 @@ from typing import NamedTuple, NotRequired, TypedDict
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from chatkeep.request.cuts import Cutter, Sized, call_line, steps_ref
-from chatkeep.request.repair import Repairer, tool_calls
+from chatkeep.request.repair import Repairer
 from chatkeep.request.window import ShownTurn, Step, total
 from chatkeep.search.ranking import Excerpt
 
@@ -113,6 +113,7 @@ class History:
     repairer: Repairer
     record_limit: int
     summarized: int  # The seq that the summary reaches.
+    _shown: dict[Marks, list[tuple[int, Sized]]] = field(default_factory=dict)
 
     @property
     def newest_step(self) -> Step | None:
@@ -125,11 +126,13 @@ class History:
 
     def shown(self, marks: Marks) -> list[tuple[int, Sized]]:
         """Each turn by its position. The last is the one in progress."""
-        turns = self.recent(marks)
-        views = [(turn.position, self._view(turn, marks)) for turn in (*turns, self.current)]
-        if turns and marks.oldest_limit:
-            views[0] = turns[0].position, self._shortened(turns[0], marks)
-        return views
+        if marks not in self._shown:
+            turns = self.recent(marks)
+            views = [(turn.position, self._view(turn, marks)) for turn in (*turns, self.current)]
+            if turns and marks.oldest_limit:
+                views[0] = turns[0].position, self._shortened(turns[0], marks)
+            self._shown[marks] = views
+        return self._shown[marks]
 
     def size(self, layout: Layout) -> int:
         """Of all but the prompt and the tools."""
@@ -155,14 +158,16 @@ class History:
             and sum(self._least(step, turn) for step in folded) < _RECORD_TOKENS
         ):
             folded = []
-        parts: list[Sized] = []
+        parts, unfolded = list[Sized](), turn.position + len(folded)
         for part in turn.parts:
             if isinstance(part, Sized):
                 parts.append(part)
-            elif part.position >= turn.position + len(folded):
+            elif part.position >= unfolded:
                 parts += self._step(part, turn.position, marks)
             elif part is folded[0]:
-                parts.append(self._record(folded, turn.position))
+                if (key := (self.cutter, self.record_limit)) not in folded[-1].records:
+                    folded[-1].records[key] = self._record(folded, turn.position)
+                parts.append(folded[-1].records[key])
         return Sized([message for part in parts for message in part.messages], total(parts))
 
     def _least(self, step: Step, turn: ShownTurn) -> int:
@@ -180,7 +185,7 @@ class History:
     def _record(self, steps: Sequence[Step], turn: int) -> Sized:
         """How often each tool was called, and the newest calls. It quotes no result."""
         counter, room = self.cutter.counter, self.record_limit
-        calls = [call for step in steps for call in tool_calls(step.call.messages[0])]
+        calls = [call for step in steps for call in step.calls]
         counts = Counter(call["name"] for call in calls).most_common()
         tally = counter.clip(", ".join(f"{name} ({n})" for name, n in counts), max(room // 2, 20))
         pointer = self.cutter.pointer(steps_ref(turn, steps[0].results.messages[0]))

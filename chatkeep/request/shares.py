@@ -30,12 +30,16 @@ class Shares:
         """For the list of a turn's steps that are left out."""
         return self.total // 32
 
-    def window(self, taken: int) -> int:
-        """Summarising starts here, early enough that trimming seldom has to shift the prefix."""
-        room = self.total - taken - min(self.recall, self.total // 4)
-        return max(
-            room * 9 // 10, min(self.total // 4, (self.total - taken) * 3 // 4), self.total // 20
-        )
+    def window(self, taken: int, quoted: int) -> int:
+        """Summarising starts here, so that it usually comes before the request is full.
+
+        `taken` is what the prompt, the tools and the notes take, and `quoted` what excerpts do.
+        """
+        room = self.total - taken
+        usual = (room - min(self.recall, self.total // 4)) * 9 // 10
+        beside_excerpts = max(room - self.total // 10 - quoted, self.kept * 2)
+        least = max(min(self.total // 4, room * 3 // 4), self.total // 20)
+        return max(min(usual, beside_excerpts), least)
 
     @property
     def kept(self) -> int:

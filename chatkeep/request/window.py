@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import dropwhile
 from typing import TypeAlias
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolCall
 
 from chatkeep.models.tokens import TokenCounter
 from chatkeep.request.clock import Clock
@@ -25,7 +25,12 @@ class Step:
     call: Sized
     results: Sized
     counter: TokenCounter
+    records: dict[object, Sized] = field(default_factory=dict)  # Of the steps up to this one.
     _stubs: dict[Cutter, Sized] = field(default_factory=dict)
+
+    @cached_property
+    def calls(self) -> list[ToolCall]:
+        return tool_calls(self.call.messages[0])
 
     @cached_property
     def unsigned_call(self) -> Sized:

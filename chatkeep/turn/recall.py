@@ -37,6 +37,7 @@ _TOKENS_PER_CANDIDATE = 10  # Fewer than an excerpt takes, so that there is some
 _GLANCE_DEPTH = 240
 _LAST_MESSAGES = 12
 _READ_AGAIN = 8
+_REPORTED_TURNS = 8  # Messages that were appended since the last turn have no report.
 
 
 def recall(base: Base, conversation: list[BaseMessage], frame: Frame) -> Recalled:
@@ -87,7 +88,9 @@ def refreshed(base: Base, recalled: Recalled, last_report: Report | None) -> Rec
 
 def _last_report(base: Base, past: list[ShownTurn]) -> Report | None:
     """Once something has been erased, a reference may no longer mean what it did."""
-    report = reports.newest_of(base.db, [base.thread.address(turn.last) for turn in past])
+    report = reports.at(
+        base.db, *(base.thread.address(turn.last) for turn in past[-_REPORTED_TURNS:])
+    )
     return (
         cast(Report, report) if report and report.get("erasures") == base.thread.erasures else None
     )

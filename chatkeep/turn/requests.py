@@ -84,7 +84,7 @@ def prepare(
     fallback = fallback or (previous.fallback if previous else Fallback())
     repairer = replace(base.presenter.repairer, keeps_signatures=fallback.keeps_signatures)
     presenter = replace(base.presenter, repairer=repairer)
-    contents = [(m.content, vars(m).get("tool_calls")) for m in given]
+    contents = [message.content for message in given]
     known = (
         previous if previous and (previous.frame, previous.fallback) == (frame, fallback) else None
     )
@@ -149,7 +149,8 @@ def _only_adds_steps(previous: Prepared, given: list[BaseMessage], contents: lis
     added = given[len(previous.contents) :]
     are_steps = all(message.type == "tool" or tool_calls(message) for message in added)
     follows = bool(added and added[0].type == "ai") and given[-len(added) - 1].type != "ai"
-    return are_steps and follows and contents[: -len(added)] == previous.contents
+    same = previous.current is not None and given[: -len(added)] == previous.current.stored
+    return are_steps and follows and same and contents[: -len(added)] == previous.contents
 
 
 def _with_readings(

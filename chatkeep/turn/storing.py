@@ -78,8 +78,9 @@ def store(
             also(thread, kept)
         else:
             threads.outdate_checkpoint(thread)
-        if report and current:
-            reports.add(db, thread, report, request.summary if request else "")
+        if request and current:
+            before = request.recalled.last_report
+            reports.add(db, thread, request.report, request.summary, before or {})
         threads.save(db, thread)
         read = [] if follows_import else turns
         jobs = schedule.jobs_due(db, base.settings, thread, read, window.before, report)

@@ -287,16 +287,24 @@ class Turn:
         return edits
 
     def conversation(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-        """The window, then this turn's messages. A concurrent run may have stored its input."""
+        """The window, then this turn's messages. A concurrent run may have stored them."""
         window, is_shared = self._base.window, self._source is Source.CHECKPOINT
         if resumed := broken_off.rejoined(window.messages, messages):
             return resumed
+        if is_shared and messages and all(m.id in window.positions for m in messages):
+            return list(window.messages)
         known = [m for m in messages if m.id in window.positions and m.type == "human"]
         repeats = [
             m for m in known if (is_shared or has_own_id(m)) and inputs.is_stored(self._base, m)
         ]
-        new = (message for message in messages if not any(message is m for m in repeats))
-        return [*window.messages, *identified(new, window.positions)]
+        new = (
+            [m for m in messages if not any(m is other for other in repeats)]
+            if repeats
+            else messages
+        )
+        ids = {message.id for message in new if message.id}
+        are_distinct = len(ids) == len(new) and ids.isdisjoint(window.positions)
+        return [*window.messages, *(new if are_distinct else identified(new, window.positions))]
 
     # Asking a model.
 

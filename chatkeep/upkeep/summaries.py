@@ -13,7 +13,7 @@ from chatkeep.memory.settings import Settings
 from chatkeep.models.model import Model
 from chatkeep.models.tokens import MESSAGE_TOKENS
 from chatkeep.request.clock import Clock
-from chatkeep.request.layout import Report
+from chatkeep.request.layout import Reference, Report
 from chatkeep.request.quoting import SUMMARY_HEADING, inert, speaker_label
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import ShownTurn, overflow
@@ -72,7 +72,11 @@ def summary_target(
     parts = report["parts"] if report else {}
     taken = sum(parts.get(name, 0) for name in ("prompt", "tools", "summary", "facts"))
     unread = [turn for turn in turns if turn.last > cursor]
-    if len(unread) > 1 and overflow(unread, limit := shares.window(taken), shares.total):
+    # A summary takes the excerpts away, so it waits for the turn that may follow up on new ones.
+    attached = map(Reference._make, report.get("attached", ())[-1:] if report and turns else ())
+    are_new = any(last.passages and last.position == turns[-1].position for last in attached)
+    limit = shares.window(taken, 0 if are_new else parts.get("recalled", 0))
+    if len(unread) > 1 and overflow(unread, limit, shares.total):
         leaving = overflow(unread, min(shares.kept, limit * 2 // 3), shares.total)
         return unread[min(leaving, len(unread) - 1) - 1].last
     return before if before > cursor else 0

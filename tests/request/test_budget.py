@@ -189,7 +189,7 @@ def test_only_the_reply_is_streamed_when_a_turn_also_summarises(make, model):
 
 
 def test_the_first_token_does_not_wait_for_the_summary(make, model):
-    graph = make(budget=300)
+    graph = make(budget=600)
     first_token = threading.Event()
     model.summary = lambda request: "In time." if first_token.wait(20) else "Too late."
     while not model.requests("summary"):

@@ -53,6 +53,7 @@ class AgentRun(BaseCallbackHandler):
         self.reply_end = ReplyEnd()
         self.failed = False  # Its last call of the model.
         self._error: BaseException | None = None
+        self._last_checked: tuple[list[BaseMessage], list[BaseMessage]] = [], []
         self._broke = False  # The model or a tool has failed, as opposed to a guard.
 
     def begin(self, state: list[BaseMessage], unfinished: set[str]) -> None:
@@ -94,7 +95,14 @@ class AgentRun(BaseCallbackHandler):
         else:
             earlier = {message.id for message in state} - {message.id for message in own}
             current = [*filter(is_reminder, own), *(m for m in asked if m.id not in earlier)]
-        return self.turn.conversation(to_messages(current))
+        return self.turn.conversation(self._checked(current))
+
+    def _checked(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+        """A long tool loop would otherwise read all its results again at each step."""
+        known, checked = self._last_checked
+        count = len(known) if messages[: len(known)] == known else 0
+        self._last_checked = messages, [*checked[:count], *to_messages(messages[count:])]
+        return self._last_checked[1]
 
     @contextmanager
     def abandoning(self, messages: Sequence[BaseMessage]) -> Iterator[None]:
