@@ -34,7 +34,7 @@ def has_unfinished_turn(values: Mapping[str, Any]) -> bool:
     return any(message.id not in stored for message in values.get("messages", ()))
 
 
-def pending_results(saved: CheckpointTuple) -> list[BaseMessage]:
+def pending_results(saved: CheckpointTuple) -> list[ToolMessage]:
     """Those of tools that finished, while another of the same step paused or failed."""
     written = (value for _, channel, value in saved.pending_writes or () if channel == "messages")
     messages = (m for value in written for m in (value if isinstance(value, list) else [value]))

@@ -14,7 +14,8 @@ from chatkeep.request.layout import PREAMBLE, History, Layout, Marks
 _CROWDED = 3 / 4  # A request that is fuller than this would soon need another compaction.
 _ROOMY = 1 / 2
 _RECENT_RESULTS = 1 / 10
-_MANY_STEPS, _RECENT_STEPS = 1 / 8, 1 / 32
+_MANY_STEPS = 1 / 8  # Once their stubs take this much, three quarters of them go,
+_FEW_TOKENS = 1200  # but on a small budget they may take these.
 _WORTH_SHORTENING = 1 / 8
 
 
@@ -35,7 +36,7 @@ def essentials(history: History, room: int, unsigned: int, recall: int) -> Marks
         for_said = min(said, max(room // 4, room * 3 // 4 - results))
         for_results = results if results <= room - for_said else room * 3 // 4 - for_said
     else:
-        for_results = min(results, room // 4)
+        for_results = min(results, room // 4, room - said if said <= room else room)
         free = room - for_results
         for_said = said if said <= free else min(max(free - recall, free // 3), free * 3 // 4)
     marks = marks._replace(
@@ -126,8 +127,9 @@ class Compaction:
         end, steps = self.smallest.marks.folded, self.history.current.steps
         starts = [step.position for step in steps if step.position <= end]
         least = self._fullness(layout.marked(folded=end)) if starts else 1
-        if starts and self._fullness(layout) > min(least + _MANY_STEPS, _CROWDED):
-            target = least + _RECENT_STEPS + self._whole_results(layout)
+        many = min(max(_MANY_STEPS, _FEW_TOKENS / self._room), _ROOMY)
+        if starts and self._fullness(layout) > min(least + many, _CROWDED):
+            target = least + many / 4 + self._whole_results(layout)
             return self._advanced(layout, "folded", starts, target)
         return layout
 

@@ -62,6 +62,9 @@ class Report(TypedDict):
     node: NotRequired[str]  # The agent's place in a parent graph.
 
 
+NO_REPORT = Report(budget=0, parts={}, recent_messages=0, facts_sent=0, recalled=[], left_out={})
+
+
 def references(report: Report) -> Iterator[tuple[Reference, list[int], list[Passage]]]:
     """Each attachment of a request, with the ids of its facts, and its passages."""
     facts, passages = iter(report.get("facts", ())), iter(report["recalled"])

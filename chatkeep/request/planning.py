@@ -114,7 +114,10 @@ class Planner:
         """The date, the facts and the summary, each within its share of what is left."""
         attacher, shares, here = self.attacher, self.shares, self.history.current.position
         spare = self.room - self.history.size(layout)
-        is_squeezed = spare < 0 or bool(layout.marks.newest_limit)
+        turns = *self.history.past[-1:], self.history.current
+        could_be_whole = sum(turn.said.tokens for turn in turns) < self.room
+        is_cut = layout.marks.oldest_limit or layout.marks.first > turns[0].position
+        is_squeezed = spare < 0 or bool(layout.marks.newest_limit or (is_cut and could_be_whole))
         day = (
             self.today
             if self.shows_time and attacher.attachment(self.today).tokens <= spare

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from chatkeep.facts import table as fact_table
 from chatkeep.messages import last_input, readable
 from chatkeep.request.attachments import Recalled
-from chatkeep.request.layout import Marks, Report
+from chatkeep.request.layout import NO_REPORT, Marks, Report
 from chatkeep.request.prompt import Frame
 from chatkeep.request.quoting import reading_in
 from chatkeep.request.window import ShownTurn
@@ -91,9 +91,9 @@ def _last_report(base: Base, past: list[ShownTurn]) -> Report | None:
     report = reports.at(
         base.db, *(base.thread.address(turn.last) for turn in past[-_REPORTED_TURNS:])
     )
-    return (
-        cast(Report, report) if report and report.get("erasures") == base.thread.erasures else None
-    )
+    if report and report.get("erasures") != base.thread.erasures:
+        return NO_REPORT
+    return cast(Report | None, report)
 
 
 def _ahead(base: Base, current: list[BaseMessage]) -> range:

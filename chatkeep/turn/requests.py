@@ -14,7 +14,7 @@ from chatkeep.messages import attachments
 from chatkeep.request.attachments import Recalled
 from chatkeep.request.builder import Materials, Request, build
 from chatkeep.request.caching import with_markers
-from chatkeep.request.layout import Report
+from chatkeep.request.layout import NO_REPORT
 from chatkeep.request.prompt import Frame
 from chatkeep.request.repair import tool_calls
 from chatkeep.request.window import Presenter, ShownTurn
@@ -24,7 +24,6 @@ logger = logging.getLogger(__name__)
 
 _SHRINKS = 4  # After these comes one last try with no history at all.
 _KEPT_IN_PAUSE = ("report", "summary", "unsigned", "digest")
-NO_REPORT = Report(budget=0, parts={}, recent_messages=0, facts_sent=0, recalled=[], left_out={})
 
 
 @dataclass(frozen=True)

@@ -176,10 +176,14 @@ class AgentRun(BaseCallbackHandler):
         last = list(saver.list({"configurable": where}, limit=AGENT_CHECKPOINTS))
         if any(write[1] == ERROR for saved in last for write in saved.pending_writes or ()):
             return
-        known = {vars(message).get("tool_call_id") for message in steps}
-        awaited = {call["id"] for call in tool_calls(steps[-1])} - known
-        pending = (result for saved in last for result in pending_results(saved))
-        steps += [result for result in pending if vars(result)["tool_call_id"] in awaited]
+        # A deep agent has already marked all the calls of a paused step as cancelled.
+        asked = {call["id"] for message in steps for call in tool_calls(message)}
+        pending = {r.tool_call_id: r for saved in last for r in pending_results(saved)}
+        steps = [
+            pending.pop(vars(m).get("tool_call_id", ""), m) if _failed(m) else m for m in steps
+        ]
+        answered = {vars(message).get("tool_call_id") for message in steps}
+        steps += [result for call, result in pending.items() if call in asked - answered]
         self.progress = earlier
         with suppress(StaleTurnError):
             self.turn.read().resume(earlier["erasures"], earlier["rewound_to"])
@@ -215,3 +219,7 @@ class AgentRun(BaseCallbackHandler):
     def commit(self, state: Sequence[BaseMessage]) -> None:
         self.turn.commit(self.turn.conversation(to_messages(self.own(state))))
         self.reply_end.release()
+
+
+def _failed(message: BaseMessage) -> bool:
+    return isinstance(message, ToolMessage) and message.status == "error"
