@@ -33,7 +33,7 @@ def essentials(history: History, room: int, unsigned: int, recall: int) -> Marks
     if said + results <= room:
         return marks
     if history.current.steps:
-        for_said = min(said, max(room // 4, room * 3 // 4 - results))
+        for_said = said if said <= room // 2 else min(said, max(room // 4, room * 3 // 4 - results))
         for_results = results if results <= room - for_said else room * 3 // 4 - for_said
     else:
         for_results = min(results, room // 4, room - said if said <= room else room)

@@ -1,6 +1,6 @@
 """How much recall an input deserves.
 
-Excerpts differ on every turn, so no provider caches them, and they would be most of the bill. An
+Excerpts are billed in full when they are first sent, and would be most of the bill. An
 input that asks gets all that is allowed. Any other gets what the strength of its match earns.
 """
 

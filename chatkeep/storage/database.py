@@ -18,7 +18,7 @@ class Database(ABC):
 
     Parameters are written `?`. `IN LIST(?)` tests against a list of values, `EACH(?)` is a table
     of integers in a column `value`, and `LIKELY(test)` is a hint to the planner. `dialect` spells
-    out those and the column types.
+    out those, the column types, and tests of a message's body such as `IS_SYSTEM`.
     """
 
     dialect: ClassVar[dict[str, str]]

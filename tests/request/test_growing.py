@@ -95,15 +95,14 @@ def test_a_fact_that_is_deleted_during_a_turn_leaves_its_next_step(open_front, m
 @pytest.mark.parametrize("seed", range(24))
 def test_any_mix_of_budgets_sizes_and_steps(open_front, model, seed):
     chance = random.Random(seed)
-    budget, kind = (
-        chance.choice([1000, 2500, 8000, 32_000]),
-        ("graph", "middleware", "turn")[seed % 3],
-    )
+    budget = chance.choice([1000, 2500, 8000, 32_000])
+    kind = ("graph", "middleware", "turn")[seed % 3]
     largest = chance.choice([0.3, 1.5, 6]) * budget
     sizes = [int(80 + chance.random() ** 2 * largest) for _ in range(400)]
     tools, numbers, previous, gone = [reader(sizes.__getitem__)], itertools.count(), [], set()
     front = open_front(kind, budget=budget, tools=tools)
-    memory, overhead = front.memory, 330 + budget // 12  # The prompt, the tools and two records.
+    # The prompt, the tools, the newest call, a pointer to earlier turns, and two records.
+    memory, overhead = front.memory, 40 + 220 + 65 + 30 + 2 * (65 + budget // 32)
     for name in ("Quillon", "Vesper", "Marrow"):
         memory.append(name, [f"The vault keeper is {name}."], "u")
     for turn in range(6):
