@@ -14,13 +14,22 @@ _LONGEST_TOKEN = 8  # In characters, on average over any passage.
 
 
 @dataclass(frozen=True)
+class Carried:
+    """What may still be quoted of a request's passages."""
+
+    excerpts: Mapping[Passage, Excerpt] = field(default_factory=dict)
+    standing: object = None  # While this is equal, so are the excerpts,
+    worded: dict[object, Attachment] = field(default_factory=dict)  # and so is their wording.
+
+
+@dataclass(frozen=True)
 class Recalled:
     facts: Mapping[int, Fact] = field(default_factory=dict)  # By id, the oldest first.
     excerpts: list[Excerpt] = field(default_factory=list)  # The best first.
     query: Mapping[str, float] = field(default_factory=dict)
     allowance: int = 0  # The most tokens that the excerpts may take.
-    last_report: Report | None = None  # Of the request before this one,
-    carried: Mapping[Passage, Excerpt] = field(default_factory=dict)  # and what it may still quote.
+    last_report: Report | None = None  # Of the request before this one.
+    carried: Carried = field(default_factory=Carried)
     readings: Mapping[str | None, str] = field(default_factory=dict)  # `read_memory`'s, by id.
 
 
@@ -51,9 +60,13 @@ class Attacher:
     def carried(self) -> tuple[dict[int, Attachment], bool]:
         """The last request's attachments by position, and whether all still read as they did."""
         found, unchanged, report = {}, True, self.recalled.last_report
+        carried, known = self.recalled.carried, self.recalled.facts
         for reference, facts, passages in references(report) if report else ():
-            excerpts = [e for passage in passages if (e := self.recalled.carried.get(passage))]
-            found[reference.position] = new = self.attachment(reference.day, facts, excerpts)
+            key = reference, self.counter, self.with_refs, *map(known.get, facts), *facts
+            if key not in carried.worded:
+                excerpts = [carried.excerpts[p] for p in passages if p in carried.excerpts]
+                carried.worded[key] = self.attachment(reference.day, facts, excerpts)
+            found[reference.position] = new = carried.worded[key]
             unchanged &= new.reference(reference.position) == reference
         return found, unchanged
 

@@ -50,6 +50,11 @@ def load(db: Database, addresses: Iterable[int]) -> dict[int, Stored]:
     return {row.address: row for row in select(db, "WHERE address IN LIST(?)", list(addresses))}
 
 
+def live_among(db: Database, addresses: list[int]) -> set[int]:
+    sql = "SELECT address FROM chatkeep_messages WHERE address IN LIST(?) AND live = 1"
+    return {address for (address,) in db.rows(sql, addresses)}
+
+
 def times(db: Database, thread: Thread, seqs: Iterable[int]) -> dict[int, str]:
     sql = "SELECT address - ?, created_at FROM chatkeep_messages WHERE address IN LIST(?)"
     return dict(db.rows(sql, thread.address(0), list(map(thread.address, seqs))))

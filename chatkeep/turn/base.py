@@ -11,6 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from chatkeep.memory import branches
 from chatkeep.memory.settings import Settings
 from chatkeep.messages import role_of
+from chatkeep.request.attachments import Carried
 from chatkeep.request.clock import Clock
 from chatkeep.request.repair import Repairer, split_turns
 from chatkeep.request.shares import Shares
@@ -57,6 +58,7 @@ class Base:
     notes: Notes
     window: Window
     past: list[ShownTurn] = field(default_factory=list)  # The window's turns, with their sizes.
+    carried: Carried = field(default_factory=Carried)  # As the last turn of this process found it.
 
     @classmethod
     def read(cls, memory: Resources, settings: Settings, thread: Thread, head: int | None) -> Self:
@@ -73,8 +75,8 @@ class Base:
             is_alike = cached.manner == presenter.manner
             past = cached.past if is_alike else presenter.past(cached.window)
             window, past = windows.bounded(cached.window, past, shares, summarized)
-        else:
-            window, past = windows.load(db, thread, head, summarized, presenter.past, shares)
+            return replace(base, window=window, past=past, carried=cached.carried)
+        window, past = windows.load(db, thread, head, summarized, presenter.past, shares)
         return replace(base, window=window, past=past)
 
     def with_window(self, window: Window) -> Self:

@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage
 
 from chatkeep.facts import table as fact_table
 from chatkeep.messages import last_input, readable
-from chatkeep.request.attachments import Recalled
+from chatkeep.request.attachments import Carried, Recalled
 from chatkeep.request.layout import NO_REPORT, Marks, Report
 from chatkeep.request.prompt import Frame
 from chatkeep.request.quoting import reading_in
@@ -31,7 +31,7 @@ from chatkeep.search.ranking import Excerpt, Ranker
 from chatkeep.storage import archive, reports, threads
 from chatkeep.turn import reading
 from chatkeep.turn.base import Base
-from chatkeep.turn.quotable import as_quoted
+from chatkeep.turn.quotable import as_quoted, still_quotable
 
 _TOKENS_PER_CANDIDATE = 10  # Fewer than an excerpt takes, so that there is some choice.
 _GLANCE_DEPTH = 240
@@ -45,7 +45,10 @@ def recall(base: Base, conversation: list[BaseMessage], frame: Frame) -> Recalle
         return Recalled()
     past, current = base.split(conversation)
     text = readable(last_input(current).content)
-    known, ahead = refreshed(base, Recalled(), _last_report(base, past)), _ahead(base, current)
+    known, ahead = (
+        refreshed(base, Recalled(carried=base.carried), _last_report(base, past)),
+        _ahead(base, current),
+    )
     shown = _surely_shown(base, past, current, frame, ahead, known.last_report)
     query, found, allowance = Query(), list[Excerpt](), 0
     if (known.facts or shown is not None) and (need := need_of(text)) is not Need.NONE:
@@ -76,13 +79,7 @@ def refreshed(base: Base, recalled: Recalled, last_report: Report | None) -> Rec
         if base.settings.facts is not False or not row.address
     }
     passages = last_report["recalled"] if last_report else []
-    sources = archive.load(base.db, {address for address, _, _ in passages}) if passages else {}
-    live = [row for row in sources.values() if base.branch.holds(row.address, row.live)]
-    visible = {row.address for row in base.settings.visible_rows(live)} if live else ()
-    excerpts = [
-        Excerpt(sources[at], start, end, "") for at, start, end in passages if at in visible
-    ]
-    carried = {(e.source.address, e.start, e.end): e for e in as_quoted(base, excerpts)}
+    carried = still_quotable(base, passages, recalled.carried) if passages else Carried()
     return replace(recalled, facts=facts, last_report=last_report, carried=carried)
 
 

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from chatkeep.errors import ModelError, RejectedError, RequestRefusedError, TooLongError
 from chatkeep.messages import attachments
-from chatkeep.request.attachments import Recalled
+from chatkeep.request.attachments import Carried, Recalled
 from chatkeep.request.builder import Materials, Request, build
 from chatkeep.request.caching import with_markers
 from chatkeep.request.layout import NO_REPORT
@@ -169,7 +169,7 @@ def _with_readings(
 def _allowed(recalled: Recalled, fallback: Fallback) -> Recalled:
     if not fallback.with_notes:
         return Recalled()
-    return recalled if fallback.with_excerpts else replace(recalled, excerpts=[], carried={})
+    return recalled if fallback.with_excerpts else replace(recalled, excerpts=[], carried=Carried())
 
 
 def _voids_thinking(request: Request, previous: Prepared | None) -> bool:

@@ -22,7 +22,7 @@ from chatkeep.messages import (
     to_messages,
 )
 from chatkeep.models import failures
-from chatkeep.request.attachments import Recalled
+from chatkeep.request.attachments import Carried, Recalled
 from chatkeep.request.clock import as_zone
 from chatkeep.request.prompt import Frame
 from chatkeep.storage import threads
@@ -426,8 +426,12 @@ class Turn:
             base, jobs = storing.store(self._base, thread, conversation, request, also)
         self._base, self._stored = base, True
         if not base.settings.whole_history:
+            carried, manner = (
+                request.recalled.carried if request else Carried(),
+                base.presenter.manner,
+            )
             self.memory.windows.put(
-                thread, base.settings.budget, base.window, base.past, base.presenter.manner
+                thread, base.settings.budget, base.window, base.past, manner, carried
             )
         self._due += self.memory.upkeep.schedule(jobs)
         return base.window

@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage
 
 from chatkeep.concurrency import reset_after_fork
 from chatkeep.messages import strings
+from chatkeep.request.attachments import Carried
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import ShownTurn, overflow
 from chatkeep.storage import tree
@@ -73,6 +74,7 @@ class Cached(NamedTuple):
     window: Window
     past: list[ShownTurn]
     manner: object  # `Presenter.manner`, when its turns were measured.
+    carried: Carried
     size: int
     # The messages are shared with the caller of the last turn, who may have changed them since.
     shared: list[BaseMessage]
@@ -92,13 +94,22 @@ class WindowCache:
         self._bytes = 0
 
     def put(
-        self, thread: Thread, budget: int, window: Window, past: list[ShownTurn], manner: object
+        self,
+        thread: Thread,
+        budget: int,
+        window: Window,
+        past: list[ShownTurn],
+        manner: object,
+        carried: Carried,
     ) -> None:
         shown = [message for turn in past for message in turn.said.messages]
         shared = list({id(m): m for m in (*window.messages, *shown)}.values())
         size = _MESSAGE_OVERHEAD + sum(map(_size, shared))
+        size += sum(_MESSAGE_OVERHEAD + 2 * len(e.source.text) for e in carried.excerpts.values())
         as_stored = list(map(dict.copy, map(vars, shared)))
-        entry = Cached(_version(thread, budget), window, past, manner, size, shared, as_stored)
+        entry = Cached(
+            _version(thread, budget), window, past, manner, carried, size, shared, as_stored
+        )
         with self._mutex:
             self._drop(thread.id)
             self._entries[thread.id] = entry
