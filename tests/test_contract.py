@@ -55,6 +55,7 @@ async def test_a_turn_that_returned_is_stored_and_a_failed_one_is_not(open_front
 
 @every_backend
 @every_front
+@pytest.mark.slow
 def test_concurrent_turns_are_each_stored_once(open_front, kind, model):
     front = open_front(kind, budget=8000)
     model.delay = 0.005

@@ -18,6 +18,7 @@ from chatkeep.search.ranking import Excerpt
 from chatkeep.storage.records import Thread
 
 _NONE = Attachment()
+_ONE_EXCERPT = 100  # Tokens. The turn before last gives way to excerpts only if it leaves fewer.
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,15 @@ class Planner:
     def _allowance(self) -> int:
         return min(self.shares.recall, self.attacher.recalled.allowance)
 
+    @property
+    def _summary_share(self) -> int:
+        """Less than usual if a prompt or tools take most of the budget."""
+        return min(self.shares.summary, self.room // 3)
+
     def extended(self, marks: Marks) -> Layout | None:
         """None if something that was sent has changed, or the request would be too big."""
         attached, unchanged = self._carried
-        layout = Layout(marks, attached, self._summary(self.shares.summary))
+        layout = Layout(marks, attached, self._summary(self._summary_share))
         if not unchanged or attached.keys() - {PREAMBLE, *dict(self.history.shown(marks))}:
             return None
         if self.shows_time != bool(attached.get(PREAMBLE, _NONE).day):
@@ -80,8 +86,10 @@ class Planner:
         roomy = self._quoting(roomy, here, self._excerpts(roomy, self._allowance))
         if not roomy.attached[here].excerpts or history.size(roomy) <= self.room:
             return roomy
-        before_last = total(history.past[-2:-1])
-        return self._making_room(layout, spare - before_last * (before_last <= spare))
+        beside_two_turns = spare - total(history.past[-2:-1])
+        return self._making_room(
+            layout, beside_two_turns if beside_two_turns > _ONE_EXCERPT else spare
+        )
 
     def _making_room(self, layout: Layout, most: int) -> Layout:
         """Room that excerpts leave goes to more turns, which in turn make some of them needless."""
@@ -128,9 +136,9 @@ class Planner:
         room = for_facts - preamble.parts.get("facts", 0)
         further = attacher.attachment("", attacher.further_facts(set(preamble.fact_ids), 0, room))
         spare -= preamble.tokens + further.tokens
-        summary = self._summary(min(spare, shares.summary))
+        summary = self._summary(min(spare, self._summary_share))
         is_squeezed |= for_facts < shares.facts and bool(attacher.recalled.facts)
-        is_squeezed |= spare < shares.summary and summary != self._summary(shares.summary)
+        is_squeezed |= spare < self._summary_share and summary != self._summary(self._summary_share)
         return Layout(layout.marks, {PREAMBLE: preamble, here: further}, summary, is_squeezed)
 
     def _summary(self, room: int) -> Sized:

@@ -37,7 +37,7 @@ class Shares:
         """
         room = self.total - taken
         usual = (room - min(self.recall, self.total // 4)) * 9 // 10
-        beside_excerpts = max(room - self.total // 5 - quoted, self.kept * 3 // 2)
+        beside_excerpts = max(room - self.total // 5 - quoted, self.kept * 2)
         least = max(min(self.total // 4, room * 3 // 4), self.total // 20)
         return max(min(usual, beside_excerpts), least)
 

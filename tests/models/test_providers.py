@@ -54,6 +54,7 @@ def weather(city: str):
 
 
 @each(PROFILES)
+@pytest.mark.slow
 def test_a_long_mixed_conversation_passes(connect, provider):
     def answer(body):
         last = body["messages"][-1]

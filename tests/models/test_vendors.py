@@ -442,7 +442,9 @@ def signing(steps):
     """Claude's signature covers all that came before the thinking."""
 
     def digest(body, messages):
-        return hashlib.sha1(json.dumps(unhinted([body["system"], messages])).encode()).hexdigest()
+        return hashlib.sha1(
+            json.dumps(unhinted([body.get("system"), messages])).encode()
+        ).hexdigest()
 
     def answer(body):
         messages, signed = body["messages"], 0

@@ -26,6 +26,7 @@ def real_tokens():
     return lambda text: len(tokenizer.encode(text).ids)
 
 
+@pytest.mark.slow
 def test_a_thousand_short_turns_make_at_most_1100_calls(make, model):
     model.reply = "word " * 26
     model.summary = "a note of the full length that is asked for " * 15
@@ -205,7 +206,9 @@ def test_notes_are_dated_condensed_and_follow_the_instructions(make, model):
     while not model.requests("summary"):
         chatter(graph, 1)
     assert re.match(r"Keep \{prices\} only.*33 words", model.requests("summary")[0][0].text, re.S)
-    assert re.match(r"\[\d{4}-\d\d-\d\d\] detail", graph.get_state(on("t")).values["summary"])
+    assert re.match(
+        r"\[\d{4}-\d\d-\d\d\] \[messages 1-\d+\] detail", graph.get_state(on("t")).values["summary"]
+    )
     chatter(graph, 80)
     assert "In short." in model.last[0].text
 

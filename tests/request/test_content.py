@@ -117,6 +117,7 @@ messages = st.one_of(
 @seed(20261231)
 @settings(max_examples=300, deadline=None, database=None)
 @given(st.lists(messages, max_size=14), st.integers(40, 4000))
+@pytest.mark.slow
 def test_any_history_and_any_budget_give_a_valid_request(history, budget):
     model = Fake()
     graph = chatkeep.create_graph(model, checkpointer=InMemorySaver(), budget=budget)

@@ -93,6 +93,7 @@ def test_a_fact_that_is_deleted_during_a_turn_leaves_its_next_step(open_front, m
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.slow
 def test_any_mix_of_budgets_sizes_and_steps(open_front, model, seed):
     chance = random.Random(seed)
     budget = chance.choice([1000, 2500, 8000, 32_000])

@@ -16,6 +16,7 @@ def kept_bytes(memory):
 
 @every_backend
 @pytest.mark.parametrize("kind", ["subgraph+ours", "deep+ours"])
+@pytest.mark.slow
 def test_many_turns(open_front, kind, model):
     front, sizes = open_front(kind), []
     for n in range(72):
@@ -28,6 +29,7 @@ def test_many_turns(open_front, kind, model):
 
 @every_backend
 @pytest.mark.parametrize("kind", ["middleware+ours", "subgraph+ours", "deep+ours"])
+@pytest.mark.slow
 def test_a_long_turn_while_it_runs(open_front, kind, model):
     front, sizes = open_front(kind, tools=[reader(lambda n: 2000)]), []
 

@@ -113,6 +113,7 @@ def observe(wrapper, history_of, app, steps):
 @seed(20261231)
 @settings(max_examples=300, deadline=None, database=None)
 @given(apps, st.sampled_from([InMemoryChatMessageHistory, LastFour]), steps)
+@pytest.mark.slow
 def test_over_the_apps_own_histories(app, kind, steps):
     old, new = (
         observe(wrapper, defaultdict(kind).__getitem__, app, steps)
@@ -124,6 +125,7 @@ def test_over_the_apps_own_histories(app, kind, steps):
 @seed(20261231)
 @settings(max_examples=150, deadline=None, database=None)
 @given(apps, steps)
+@pytest.mark.slow
 def test_over_chatkeeps_histories(app, steps):
     in_memory = defaultdict(InMemoryChatMessageHistory).__getitem__
     with Memory(":memory:") as memory:
