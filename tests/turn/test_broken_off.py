@@ -1,6 +1,7 @@
 """What a tool has done is not forgotten, however its turn ends."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 from langchain.agents import create_agent
@@ -201,6 +202,24 @@ def test_a_turn_that_a_guard_stopped_leaves_no_trace(open_front, model, blocked)
     guard.apply_to_tool_results = False
     agent.invoke({"messages": ["Hello?"]}, on("t"))
     assert texts(memory.history("t")) == ["Hello?", "Hello."]
+
+
+@pytest.mark.parametrize("other", ["crash", "ask"])
+def test_a_result_that_no_guard_has_seen_is_not_kept(open_front, model, tools, other):
+    @tool
+    def look(n: int):
+        """Look someone up."""
+        return "It is ada@example.com."
+
+    memory, guard = open_front("turn").memory, PIIMiddleware("email", apply_to_tool_results=True)
+    options = {"middleware": [memory.middleware(), guard], "checkpointer": memory.checkpointer}
+    agent = create_agent(model, [look, *tools], **options)
+    script(model, calls("look", other, n=0), "Fine.")
+    with suppress(OSError):
+        agent.invoke({"messages": ["Who?"]}, on("t"))
+    agent.invoke({"messages": ["Well?"]}, on("t"))
+    assert "The tool ran." in flat(model.last)
+    assert "ada@" not in flat([*model.last, *memory.history("t")])
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -2,21 +2,17 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from itertools import takewhile
-from typing import Any, TypedDict, TypeVar
+from typing import Any, NotRequired, TypedDict, TypeVar
 from uuid import uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.checkpoint.serde.types import ERROR
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
-from chatkeep.calls import saver_in
-from chatkeep.checkpoints.contents import pending_results
-from chatkeep.checkpoints.host import AGENT_CHECKPOINTS
+from chatkeep.adapters.agent import unfinished
 from chatkeep.concurrency import in_own_thread
 from chatkeep.errors import ModelError, StaleTurnError
 from chatkeep.messages import has_own_id, last_turn, to_messages
@@ -40,6 +36,8 @@ class Progress(TypedDict):
     delegated: bool  # It serves another agent's turn, so it reads memory and stores nothing.
     answered: bool
     finished: bool
+    step: NotRequired[int]  # The graph's, when it began.
+    guarded: NotRequired[bool]  # Other middleware runs between that and the model, and may redact.
 
 
 class AgentRun(BaseCallbackHandler):
@@ -56,12 +54,12 @@ class AgentRun(BaseCallbackHandler):
         self._last_checked: tuple[list[BaseMessage], list[BaseMessage]] = [], []
         self._broke = False  # The model or a tool has failed, as opposed to a guard.
 
-    def begin(self, state: list[BaseMessage], unfinished: set[str]) -> None:
-        """`unfinished` are the ids of other runs' inputs, which the state may hold."""
+    def begin(self, state: list[BaseMessage], others: set[str]) -> None:
+        """`others` are the ids of other runs' inputs, which the state may hold."""
         turn = self.turn
         with self.abandoning(last_turn(state)):
             turn.read()
-            if left := [message for message in state[:-1] if message.id in unfinished]:
+            if left := [message for message in state[:-1] if message.id in others]:
                 turn.abandon(left)
             inputs = state if turn.detached else turn.accept(state, self._source)
         self.progress = Progress(
@@ -73,6 +71,7 @@ class AgentRun(BaseCallbackHandler):
             delegated=turn.detached,
             answered=False,
             finished=False,
+            step=_step(),
         )
 
     def own(self, state: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -117,6 +116,9 @@ class AgentRun(BaseCallbackHandler):
     @contextmanager
     def calling_model(self, state: Sequence[BaseMessage]) -> Iterator[None]:
         self.failed, self._broke, self._error = True, False, None
+        if "guarded" not in self.progress:
+            is_next = self.progress.get("step") == _step() - 1
+            self.progress = self.progress | {"guarded": not is_next}
         self.turn.reached(self.own(state))
         token = var_child_runnable_config.set(self.reply_end.held_in(ensure_config(), self))
         try:
@@ -142,7 +144,7 @@ class AgentRun(BaseCallbackHandler):
     def noting(self, result: T) -> T:
         update = result.update if isinstance(result, Command) else {"messages": [result]}
         given = update.get("messages", []) if isinstance(update, dict) else []
-        self.turn.tools_finished([m for m in given if isinstance(m, ToolMessage)])
+        self.turn.tools_finished(self._storable([m for m in given if isinstance(m, ToolMessage)]))
         return result
 
     @contextmanager
@@ -164,31 +166,19 @@ class AgentRun(BaseCallbackHandler):
 
     def keep_work_of(self, earlier: Progress, state: list[BaseMessage]) -> None:
         """For a run that was paused, left or killed. One that a guard stopped leaves no trace."""
-        config = ensure_config()
-        ids, saver = [message.id for message in state], saver_in(config)
-        if not saver or earlier["delegated"] or earlier["seen"] not in ids:
+        ids, self.progress = [message.id for message in state], earlier
+        if earlier["delegated"] or earlier["seen"] not in ids:
             return
         count = ids.index(earlier["seen"]) + 1
-        if not (steps := list(takewhile(lambda m: m.type in ("ai", "tool"), state[count:]))):
-            return
-        where = {key: config["configurable"][key] for key in ("thread_id", "checkpoint_ns")}
-        where["checkpoint_ns"] = where["checkpoint_ns"].rpartition("|")[0]
-        last = list(saver.list({"configurable": where}, limit=AGENT_CHECKPOINTS))
-        if any(write[1] == ERROR for saved in last for write in saved.pending_writes or ()):
-            return
-        # A deep agent has already marked all the calls of a paused step as cancelled.
-        asked = {call["id"] for message in steps for call in tool_calls(message)}
-        pending = {r.tool_call_id: r for saved in last for r in pending_results(saved)}
-        steps = [
-            pending.pop(vars(m).get("tool_call_id", ""), m) if _failed(m) else m for m in steps
-        ]
-        answered = {vars(message).get("tool_call_id") for message in steps}
-        steps += [result for call, result in pending.items() if call in asked - answered]
-        self.progress = earlier
-        with suppress(StaleTurnError):
-            self.turn.read().resume(earlier["erasures"], earlier["rewound_to"])
-            self.turn.reached([*self.own(state[:count]), *steps])
-            self.turn.break_off()
+        if steps := self._storable(unfinished.steps_of(state[count:])):
+            with suppress(StaleTurnError):
+                self.turn.read().resume(earlier["erasures"], earlier["rewound_to"])
+                self.turn.reached([*self.own(state[:count]), *steps])
+                self.turn.break_off()
+
+    def _storable(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+        is_guarded = self.progress.get("guarded", True)
+        return unfinished.without_unchecked(messages) if is_guarded else messages
 
     def on_llm_error(self, error: BaseException, **details: Any) -> None:
         self._error = error
@@ -221,5 +211,5 @@ class AgentRun(BaseCallbackHandler):
         self.reply_end.release()
 
 
-def _failed(message: BaseMessage) -> bool:
-    return isinstance(message, ToolMessage) and message.status == "error"
+def _step() -> int:
+    return int(ensure_config()["metadata"]["langgraph_step"])
