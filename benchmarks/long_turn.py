@@ -116,7 +116,7 @@ def measure(open_agent: Callable[..., Opened], files: list[str]) -> Result:
             agent.invoke({"messages": [f"What is the code of vault v{n}x?"]}, CONFIG)
             found += any(f"v{n}x is {7000 + n}" in message.text for message in model.requests[-1])
         if memory:
-            memory.catch_up()
+            memory.summarize("t")
             memory.close()
         stored = path.stat().st_size / sum(map(len, files)) if memory else 0
     return Result(model.seen_whole, bill.strict, keeper.billed("strict"), found, step_ms, stored)
