@@ -330,6 +330,9 @@ def _following(base: Base, reached: int, earlier: list[Messages], last: Messages
     asked_again = after and not earlier and [*map(spoken, last)] == [" ".join(after.text.split())]
     if after and asked_again and after.seq == thread.head:
         return Accepted([])
+    # A client never got the turn that broke off, and must not cut off what its tools have done.
+    if (head := base.last_row()).turn == (after or head).turn and is_broken_off(head.message()):
+        return Accepted([] if asked_again else last)
     # Examples that a client always sends, and messages that an app has appended, cut nothing off.
     start = next(tree.ancestors(db, thread, reached)).turn
     if not (reports.any_in(db, thread, start, reached) and reports.any_in(db, thread, reached + 1)):

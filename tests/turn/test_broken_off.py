@@ -103,6 +103,28 @@ def test_resuming_runs_no_tool_again(open_front, kind, model, tools, sent):
     assert [len(front.memory.branches("t", message.id)) for message in history] == [1] * 12
 
 
+@pytest.mark.parametrize(
+    "kind", ["graph", "subgraph", "subgraph+own", "middleware", "middleware+own"]
+)
+@pytest.mark.parametrize("has_ids", [True, False])
+@pytest.mark.parametrize("resent", [["Send."], ["Well?"], ["Send.", "Well?"]])
+def test_a_clients_copy_does_not_cut_it_off(open_front, kind, model, tools, has_ids, resent):
+    def copy(*questions):
+        said = [("user", "Hello?"), ("assistant", "Hello."), *(("user", q) for q in questions)]
+        return [{"role": r, "content": t} | ({"id": t} if has_ids else {}) for r, t in said]
+
+    front = open_front(kind, tools=tools)
+    script(model, AIMessage("Hello.", id="Hello."), *sending(1), DOWN, "Done.")
+    front.say(copy()[:1])
+    with pytest.raises(Exception, match="down"):
+        front.say(copy("Send."))
+    front.say(copy(*resent))
+    assert "Sent 0." in flat(model.last)
+    asked = ["Well?"] * ("Well?" in resent)
+    expected = ["Hello?", "Hello.", "Send.", "", "Sent 0.", *asked, "Done."]
+    assert texts(front.memory.history("t")) == expected
+
+
 @pytest.mark.parametrize("kind", ["graph", "subgraph", "middleware", "middleware+ours"])
 def test_a_tool_that_fails_does_not_undo_the_one_beside_it(open_front, kind, model, tools):
     front = open_front(kind, tools=tools)
