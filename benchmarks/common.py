@@ -62,7 +62,8 @@ class InstantModel(BaseChatModel):
     def _answer(self, messages: list[BaseMessage]) -> ChatResult:
         self.calls += 1
         self.characters += sum(len(message.content) for message in messages)
-        return ChatResult(generations=[ChatGeneration(message=AIMessage(self.prose()))])
+        answer = '{"facts": []}' if "lasting facts" in messages[0].text else self.prose()
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(answer))])
 
 
 class Bill:

@@ -29,6 +29,7 @@ from chatkeep.memory.explain import Explanation
 from chatkeep.memory.history import ThreadInfo
 from chatkeep.memory.settings import Options, Settings, resolved
 from chatkeep.memory.startup import Follower, open_archive
+from chatkeep.memory.tools import read_memory
 from chatkeep.messages import (
     MAX_TITLE_LENGTH,
     as_title,
@@ -122,7 +123,8 @@ class Memory:
         """For `langchain.agents.create_agent(..., middleware=[memory.middleware()])`."""
         with needs_extra("langchain"):
             from chatkeep.adapters.agent.middleware import ChatkeepMiddleware
-        return ChatkeepMiddleware(self, self.settings.read_tool if read_tool is None else read_tool)
+        is_wanted = self.settings.read_tool if read_tool is None else read_tool
+        return ChatkeepMiddleware(self, [read_memory] if is_wanted else [])
 
     def catch_up(self, thread_id: str | None = None) -> bool:
         """Do the upkeep that is due now, and return whether all of it succeeded.

@@ -21,17 +21,17 @@ from langchain.agents.middleware import (
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import BaseMessage, RemoveMessage, ToolMessage
 from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from chatkeep.adapters.agent.requests import AgentModels, frame_of, with_request, without_idle_tool
+from chatkeep.adapters.agent.requests import AgentModels, frame_of, with_request, without_idle_tools
 from chatkeep.adapters.agent.run import AgentRun, Progress
 from chatkeep.calls import read_call, saver_in
 from chatkeep.checkpoints.host import PROGRESS_KEY, HostSaver
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import ChatkeepError
-from chatkeep.memory.tools import read_memory
 from chatkeep.messages import as_messages, identified
 from chatkeep.turn import current_turn
 from chatkeep.turn.base import Resources
@@ -52,8 +52,8 @@ class ChatkeepMiddleware(AgentMiddleware[MemoryState, Any, Any]):
 
     state_schema = MemoryState
 
-    def __init__(self, memory: Resources, read_tool: bool) -> None:
-        self.tools = [read_memory] * read_tool
+    def __init__(self, memory: Resources, tools: list[BaseTool]) -> None:
+        self.tools = tools
         self.memory, self._models = memory, AgentModels(memory.settings)
         self._runs: OrderedDict[str, AgentRun] = OrderedDict()
         self._mutex = threading.Lock()
@@ -86,7 +86,7 @@ class ChatkeepMiddleware(AgentMiddleware[MemoryState, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ExtendedModelResponse[Any]:
-        request = without_idle_tool(request)
+        request = without_idle_tools(request, self.tools)
         run, state = self._prepare(request), request.state["messages"]
         with run.keeping_work(), run.calling_model(state):
             while True:
@@ -101,7 +101,7 @@ class ChatkeepMiddleware(AgentMiddleware[MemoryState, Any, Any]):
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ExtendedModelResponse[Any]:
         in_worker = in_own_thread if self.memory.settings.embeddings else in_thread
-        request = without_idle_tool(request)
+        request = without_idle_tools(request, self.tools)
         run, state = await in_worker(self._prepare, request), request.state["messages"]
         async with run.akeeping_work():
             with run.calling_model(state):

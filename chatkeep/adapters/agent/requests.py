@@ -1,6 +1,7 @@
 """Between `create_agent`'s model requests and chatkeep's."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, cast
@@ -10,7 +11,6 @@ from langchain_core.messages import AnyMessage, BaseMessage, SystemMessage
 from pydantic import PydanticUserError, TypeAdapter
 
 from chatkeep.memory.settings import Settings
-from chatkeep.memory.tools import read_memory
 from chatkeep.models.specs import open_model
 from chatkeep.models.wrappers import Chat
 from chatkeep.request import caching
@@ -55,9 +55,9 @@ def _json_schema(kind: Any) -> str:
         return str(getattr(kind, "__annotations__", kind))
 
 
-def without_idle_tool(request: ModelRequest[Any]) -> ModelRequest[Any]:
-    """An agent that has no tools stays without them."""
-    is_idle = len(request.tools) == 1 and request.tools[0] is read_memory
+def without_idle_tools(request: ModelRequest[Any], ours: Sequence[object]) -> ModelRequest[Any]:
+    """An agent that has no tools of its own stays without them."""
+    is_idle = all(any(tool is our for our in ours) for tool in request.tools)
     return request.override(tools=[]) if is_idle else request
 
 

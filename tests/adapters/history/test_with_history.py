@@ -122,6 +122,7 @@ def old_wrapper(chain, **keys):
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("output", OUTPUTS)
 @pytest.mark.parametrize("shape", INPUTS)
+@pytest.mark.slow
 def test_it_does_what_the_old_wrapper_does(wrap, shape, output, call):
     (start, input_keys, value), (end, output_keys) = INPUTS[shape], OUTPUTS[output]
     seen = []
