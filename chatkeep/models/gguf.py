@@ -1,4 +1,4 @@
-"""SmolLM2's published weights as the 8-bit GGUF file that llama.cpp loads."""
+"""Granite's or SmolLM2's published weights, as the 8-bit GGUF file that llama.cpp loads."""
 
 import json
 from collections.abc import Mapping
@@ -11,18 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
+_PRE_TOKENIZERS = {"granite": "refact", "llama": "smollm"}  # By architecture.
+
 
 def pack(name: str, sources: Mapping[str, Path], target: Path) -> None:
     config, tokenizer, chat = (
         json.loads(sources[f"{file}.json"].read_bytes())
         for file in ("config", "tokenizer", "tokenizer_config")
     )
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, config["model_type"])
     writer.add_name(name)
     _describe_network(writer, config)
     _describe_vocabulary(writer, tokenizer, config)
     writer.add_chat_template(chat["chat_template"])
-    _add_weights(writer, sources["model.safetensors"], config)
+    for file, path in sources.items():
+        if file.endswith(".safetensors"):
+            _add_weights(writer, path, config)
     try:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -39,21 +43,27 @@ def _describe_network(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> Non
         "num_attention_heads": writer.add_head_count,
         "num_hidden_layers": writer.add_block_count,
         "num_key_value_heads": writer.add_head_count_kv,
+        "rms_norm_eps": writer.add_layer_norm_rms_eps,
+        "rope_theta": writer.add_rope_freq_base,
+        # Only Granite has these.
+        "attention_multiplier": writer.add_attention_scale,
+        "embedding_multiplier": writer.add_embedding_scale,
+        "logits_scaling": writer.add_logit_scale,
+        "residual_multiplier": writer.add_residual_scale,
     }.items():
-        add(config[setting])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
+        if setting in config:
+            add(config[setting])
 
 
 def _describe_vocabulary(
     writer: gguf.GGUFWriter, tokenizer: Mapping[str, Any], config: Mapping[str, Any]
 ) -> None:
     by_id = {number: token for token, number in tokenizer["model"]["vocab"].items()}
-    types = [gguf.TokenType.NORMAL] * len(by_id)
-    for added in tokenizer["added_tokens"]:
-        types[added["id"]] = gguf.TokenType.CONTROL
+    added = {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
+    by_id |= added
+    types = [gguf.TokenType.CONTROL if n in added else gguf.TokenType.NORMAL for n in sorted(by_id)]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(_PRE_TOKENIZERS[config["model_type"]])
     writer.add_token_list([by_id[number] for number in range(len(by_id))])
     writer.add_token_types(types)
     merges = tokenizer["model"]["merges"]

@@ -20,10 +20,15 @@ from platformdirs import user_cache_path
 from chatkeep.errors import ModelError, UsageError
 from chatkeep.models.gguf import pack
 
-DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_PACKABLE = {f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
-_SOURCE_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
-
+DEFAULT = "ibm-granite/granite-3.3-2b-instruct"
+_PACKABLE = {  # With the files that hold their weights.
+    DEFAULT: [f"model-0000{part}-of-00002.safetensors" for part in (1, 2)],
+    **{
+        f"HuggingFaceTB/SmolLM2-{size}-Instruct": ["model.safetensors"]
+        for size in ("135M", "360M", "1.7B")
+    },
+}
+_DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
 
 progress = logging.getLogger("chatkeep.progress")
 
@@ -40,7 +45,7 @@ class _LoggedBar(tqdm):
 
 
 def locate(name: str) -> Path:
-    """`name` is empty, a GGUF file, `owner/repository/file.gguf`, or a SmolLM2 repository."""
+    """`name` is empty, a GGUF file, `owner/repository/file.gguf`, or a repository to pack."""
     name = name or DEFAULT
     if (path := Path(name).expanduser()).is_file():
         return path.resolve()
@@ -56,7 +61,8 @@ def locate(name: str) -> Path:
 
 
 def _packed(repository: str) -> Path:
-    return converted(repository, _SOURCE_FILES, "Q8_0.gguf", partial(pack, repository))
+    files = [*_DESCRIPTIONS, *_PACKABLE[repository]]
+    return converted(repository, files, "Q8_0.gguf", partial(pack, repository))
 
 
 def converted(
