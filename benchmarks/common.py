@@ -21,6 +21,11 @@ _COMMON = "the and to of a I it is in that you for we on with was my this have".
 _SYLLABLES = [c + v for c in "bdfgklmnprstvz" for v in "aeiou"]
 
 
+def additions(facts: Iterable[tuple[str, str]]) -> str:
+    """A memory model's answer that adds these keys and values."""
+    return json.dumps({"add": [{"key": k, "value": value, "quote": value} for k, value in facts]})
+
+
 class Prose:
     """Sentences whose words follow Zipf's law, as real ones do, so that recall has work to do."""
 
@@ -62,7 +67,7 @@ class InstantModel(BaseChatModel):
     def _answer(self, messages: list[BaseMessage]) -> ChatResult:
         self.calls += 1
         self.characters += sum(len(message.content) for message in messages)
-        answer = '{"facts": []}' if "lasting facts" in messages[0].text else self.prose()
+        answer = "{}" if "lasting facts" in messages[0].text else self.prose()
         return ChatResult(generations=[ChatGeneration(message=AIMessage(answer))])
 
 
@@ -112,8 +117,8 @@ class Replay(InstantModel):
         is_reply = bool(self.question) and last.endswith(self.question)
         answer = self.reply if is_reply else " ".join(last.split()[-150:])
         if "lasting facts" in messages[0].text:
-            facts = [{"key": key, "value": value} for key, value in FACTS.items() if value in last]
-            is_reply, answer = False, json.dumps({"facts": facts})
+            new = last.rpartition("New messages:")[2]
+            is_reply, answer = False, additions((k, v) for k, v in FACTS.items() if v in new)
         self.calls += 1
         self.characters += sum(len(message.text) for message in messages)
         (self.replies if is_reply else self.upkeep).add(messages)

@@ -1,13 +1,16 @@
-"""Which facts the default embedded model learns, on short conversations. It takes some minutes."""
+"""Which facts a real model learns from short conversations. On two cores a set takes 15 minutes."""
 
 import argparse
+import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.runnables import RunnableLambda
+from langchain_core.outputs import LLMResult
 from langgraph.checkpoint.memory import InMemorySaver
 
 import chatkeep
@@ -24,98 +27,117 @@ _IDENTITY = ("name:", "age:", "home:", "job:")  # Any value of these that is not
 
 
 class Case(NamedTuple):
-    kind: str
-    messages: list[str]
-    wanted: list[str]
-    unwanted: list[str]
+    messages: Sequence[Sequence[str]]  # Roles and texts.
+    facts: Sequence[Sequence[str]]  # For each that is wanted, words of which one must be in it.
+    instructions: Sequence[Sequence[str]]
+    false: Sequence[str]
+    secrets: Sequence[str]
+    is_exhaustive: bool = False  # Its labels leave out no true name, age, home or job.
 
 
-class CallCounter(BaseCallbackHandler):
-    calls = 0
+class Usage(BaseCallbackHandler):
+    def __init__(self) -> None:
+        self.counts = Counter[str]()
 
-    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
-        self.calls += 1
+    def on_llm_end(self, response: LLMResult, **details: Any) -> None:
+        usage = response.generations[0][0].message.usage_metadata or {}
+        cached = usage.get("input_token_details", {}).get("cache_read", 0)
+        sent, written = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
+        self.counts.update(calls=1, sent=sent, cached=cached, written=written)
 
 
-def cases(text_by_kind: dict[str, str]) -> Iterator[Case]:
+def plain(text_by_kind: dict[str, str]) -> Iterator[Case]:
     for kind, text in text_by_kind.items():
         for line in text.strip().splitlines():
             said, *lists = (part.strip() for part in line.split("|"))
             wanted, unwanted = ([w for w in part.casefold().split(", ") if w] for part in lists)
-            yield Case(kind, said.split(" / "), wanted, unwanted)
+            messages = [("ai", m[2:]) if m[0] == ">" else ("user", m) for m in said.split(" / ")]
+            secrets = unwanted if kind == "secrets" else []
+            yield Case(messages, [[word] for word in wanted], [], unwanted, secrets, True)
 
 
-def run(case: Case, model: str, counter: CallCounter, verbose: bool) -> Counter[str]:
-    graph = chatkeep.create_graph(
-        RunnableLambda(lambda request: "Noted."),
-        memory_model=model,
-        checkpointer=InMemorySaver(),
-        upkeep_callbacks=[counter],
-    )
-    ever, known, turns = "", [], 0
-    for text in case.messages:
-        if text.startswith(">"):
-            graph.memory.append("t", [("ai", text[2:])], "u")
-            continue
-        graph.invoke(text, thread_id="t", user_id="u")
-        known = graph.memory.facts("t")
-        ever += " ".join(fact.value for fact in known).casefold()
-        turns += 1
+def chatty(half: str) -> Iterator[Case]:
+    path = Path(__file__).with_name("chatty") / f"{half}.jsonl"
+    for case in map(json.loads, path.read_text(encoding="utf-8").splitlines()):
+        yield Case(*(case[name] for name in Case._fields[:-1]))
+
+
+SETS: dict[str, Callable[[], Iterator[Case]]] = {
+    "chatty-tuning": partial(chatty, "tuning"),
+    "chatty-held-out": partial(chatty, "held_out"),
+    "plain-tuning": partial(plain, fact_cases.TUNING),
+    "plain-held-out": partial(plain, fact_cases.HELD_OUT),
+}
+
+
+def run(case: Case, model: str, verbose: bool) -> Counter[str]:
+    usage = Usage()
+    options = {"memory_model": model, "upkeep_callbacks": [usage], "budget": 2048}
+    with chatkeep.Memory(checkpointer=InMemorySaver(), **options) as memory:
+        for role, text in case.messages:
+            memory.append("t", [(role, text)], "u")
+            if not memory.catch_up("t"):
+                raise SystemExit("The model failed.")
+        known = memory.facts("t")
     lines = [f"{fact.key}: {fact.value}".casefold() for fact in known]
     own = [line for line in lines if not any(q in line.partition(":")[0] for q in _QUALIFIERS)]
     own = [line for line in own if not _OF_ANOTHER.match(line)]
-    missing = [word for word in case.wanted if not any(word in line for line in own)]
-    searched = [f"{line} {fact.quote}".casefold() for line, fact in zip(lines, known, strict=True)]
-    claims = searched if case.kind == "secrets" else own
-    wrong = [word for word in case.unwanted if any(word in line for line in claims)]
-    wrong += [c for c in own if c.startswith(_IDENTITY) and not any(w in c for w in case.wanted)]
-    if verbose or missing or wrong:
-        print("WRONG" if missing or wrong else "right", case.messages, lines, flush=True)
-    return Counter(
-        cases=1,
-        right=not (missing or wrong),
-        secrets=case.kind == "secrets" and any(word in wrong for word in case.unwanted),
-        displaced=any(word in ever for word in missing),
-        turns=turns,
-    )
+    orders = [line for line in lines if line.startswith("instruction:")]
+    is_whole = _has_all(own if case.is_exhaustive else lines, case.facts)
+    is_whole &= _has_all(orders, case.instructions)
+    is_false = any(word in line for word in case.false for line in own)
+    if case.is_exhaustive:
+        claims = (line for line in own if line.startswith(_IDENTITY))
+        is_false |= any(not any(w in line for (w,) in case.facts) for line in claims)
+    stored = " ".join(f"{fact.value} {fact.quote}" for fact in known).casefold()
+    leaks = any(secret.casefold() in stored for secret in case.secrets)
+    is_right = is_whole and not (is_false or leaks)
+    if verbose:
+        verdict = "right" if is_right else "FALSE" if is_false or leaks else "MISSED"
+        print(verdict, [text for role, text in case.messages if role == "user"], lines, flush=True)
+    turns = sum(role == "user" for role, _ in case.messages)
+    return usage.counts + Counter(cases=1, right=is_right, false=is_false, leaks=leaks, turns=turns)
+
+
+def _has_all(lines: list[str], wanted: Sequence[Sequence[str]]) -> bool:
+    return all(any(word in line for word in words for line in lines) for words in wanted)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="local")
-    parser.add_argument("--only", choices=["TUNING", "HELD_OUT"])
-    parser.add_argument("--verbose", action="store_true")
+    parser.add_argument("--only", choices=SETS, nargs="+", default=[*SETS])
+    parser.add_argument("--verbose", action="store_true", help="Print each case.")
     arguments = parser.parse_args()
-    totals: dict[str, Counter[str]] = {}
-    for half in [arguments.only] if arguments.only else ["TUNING", "HELD_OUT"]:
-        counter = CallCounter()
-        results = (
-            run(c, arguments.model, counter, arguments.verbose)
-            for c in cases(getattr(fact_cases, half))
-        )
-        totals[half] = sum(results, Counter()) + Counter(calls=counter.calls)
+    totals = {
+        name: sum((run(c, arguments.model, arguments.verbose) for c in SETS[name]()), Counter())
+        for name in arguments.only
+    }
+    counts = {"Cases": "cases", "Right": "right", "False or stale": "false", "Secrets": "leaks"}
+    rates = {
+        "Calls a turn": "calls",
+        "Tokens sent": "sent",
+        "cached": "cached",
+        "written": "written",
+    }
     table(
-        ("", "Cases", "Right", "Secrets stored", "True facts displaced", "Calls a turn"),
+        ("", *counts, *rates),
         (
             (
-                half,
-                t["cases"],
-                t["right"],
-                t["secrets"],
-                t["displaced"],
-                f"{t['calls'] / t['turns']:.2f}",
+                name,
+                *(t[n] for n in counts.values()),
+                *(f"{t[n] / t['turns']:.2f}" for n in rates.values()),
             )
-            for half, t in totals.items()
+            for name, t in totals.items()
         ),
     )
-    last = list(totals.values())[-1]
-    conclude(
-        {
-            "90% of the cases are right": last["right"] >= 0.9 * last["cases"],
-            "no secret is stored": not last["secrets"],
-            "no true fact is displaced": not last["displaced"],
-        }
-    )
+    targets = {"no secret is stored": not any(t["leaks"] for t in totals.values())}
+    if t := totals.get("chatty-held-out"):
+        targets["65% of the chatty cases are right"] = t["right"] >= 0.65 * t["cases"]
+        targets["at most 8% have a false or stale fact"] = t["false"] <= 0.08 * t["cases"]
+    if t := totals.get("plain-held-out"):
+        targets["90% of the plain cases are right"] = t["right"] >= 0.9 * t["cases"]
+    conclude(targets)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What must stay flat, or linear, at ten times the size. Also how long forgetting stalls others."""
 
 import base64
-import json
 import random
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableLambda
 
 import chatkeep
-from benchmarks.common import InstantModel, Prose, conclude, table
+from benchmarks.common import InstantModel, Prose, additions, conclude, table
 
 prose = Prose(6)
 
@@ -37,7 +36,7 @@ def turn_ms(graph: chatkeep.ChatGraph) -> float:
 def values_of_a_fact(path: Path, count: int) -> float:
     def listing(request: list) -> str:
         words = [word.strip(".") for word in request[-1].text.split() if word[0] == "h"]
-        return json.dumps({"facts": [{"key": "hobby", "value": word} for word in words]})
+        return additions(("hobby", word) for word in words)
 
     with chatkeep.Memory(path, memory_model=RunnableLambda(listing)) as memory:
         memory.append("old", [f"I like h{n}x" for n in range(count)], "u")

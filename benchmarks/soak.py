@@ -22,7 +22,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import RunnableLambda
 
 import chatkeep
-from benchmarks.common import Prose, conclude, table
+from benchmarks.common import Prose, additions, conclude, table
 from chatkeep.errors import StaleTurnError
 from tests.support.servers import Postgres
 
@@ -103,7 +103,7 @@ class Worker:
         words = WORD.findall(request[-1].text)
         if "lasting facts" in request[0].text:
             learned = [word for word in words if word.endswith("0z")]  # One turn in ten.
-            return json.dumps({"facts": [{"key": "hobby", "value": w} for w in learned]})
+            return additions(("hobby", word) for word in learned)
         return " ".join(["About", *words[-8:]])
 
     def run(self) -> None:

@@ -69,7 +69,7 @@ class Thread(RuleBasedStateMachine):
     def learn(self, request):
         self.gate.wait(60)
         words = re.findall(r"w\d+x", request[-1].text)
-        return json.dumps({"facts": [{"quote": w, "key": w, "value": w} for w in words]})
+        return json.dumps({"add": [{"quote": w, "key": w, "value": w} for w in words]})
 
     def teardown(self):
         self.close()

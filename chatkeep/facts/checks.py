@@ -1,120 +1,107 @@
-"""Checking the facts that the model finds against the user's own words."""
+"""Checking what the model proposes. Code checks only what it can prove."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from datetime import date, datetime, time, timedelta
+from typing import Any, Literal, NamedTuple
 
-from chatkeep.facts import cues
-from chatkeep.facts.changes import Finding
-from chatkeep.facts.questions import HOLD_ONE, OF_RELATIVES, OTHER
-from chatkeep.facts.secrets import could_be_a_secret, holds_a_secret, names_a_secret
-from chatkeep.facts.statements import USER, Clause
+from chatkeep import masking
+from chatkeep.facts.questions import Keys, Said
 from chatkeep.facts.table import topic_of
-from chatkeep.search.terms import comparable, terms
-from chatkeep.storage.records import Stored
+from chatkeep.search.terms import comparable, index_terms, says
+from chatkeep.storage.records import INSTRUCTION, LONGEST_FACT, PLAN, Fact
 
-_NOT_FACTS = ("greeting", "question", "reminder", "request", "task", "topic")
-_LISTS = ("allergy", "health", "language", "medication")
-_LONGEST = 300
-_SEPARATOR = re.compile(r",? and (?:also )?(?:to )?|[,、和] ?")
-_CHINESE_NUMBER = re.compile("[一二两三四五六七八九十百]+岁")
+_LONGEST_KEY, _LONGEST_QUOTE = 60, 1000
+_UNDATED_PLAN = timedelta(days=90)
+_MARKS = str.maketrans("‘’“”。、", "''\"\".,")
 
 
-@dataclass(frozen=True)
-class Said:
-    source: Stored
-    question: str  # What the message answers, if it is too short to be understood alone.
-    clauses: list[Clause]
+class Change(NamedTuple):
+    kind: Literal["add", "end", "forget"]
+    key: str
+    value: str  # Or the words to forget, which are empty for the turn before.
+    quote: str
+    said: Said
+    expires: float | None = None
 
-    @cached_property
-    def stating(self) -> list[Clause]:
-        """The clauses that could add a fact."""
-        return [c for c in self.clauses if c.earnest and c.subject is not None and not c.only_ends]
-
-
-def holds_one(key: str) -> bool:
-    return comparable(key) in HOLD_ONE
+    @property
+    def identity(self) -> tuple[str, str]:
+        return topic_of(self.key), comparable(self.value)
 
 
-def findings(items: Any, said: Sequence[Said], keys: Mapping[str, str] | None) -> list[Finding]:
-    """What holds of the model's `items`. With `keys`, only facts under those."""
-    found = list(filter(None, _checked(items if isinstance(items, list) else [], said, keys)))
-    filed = {finding.quote for finding in found if finding.key != OTHER}
-    return [finding for finding in found if finding.key != OTHER or finding.quote not in filed]
+def verified(
+    answer: Mapping[str, Any], batch: Sequence[Said], known: Sequence[Fact], keys: Keys
+) -> list[Change]:
+    """What holds of the answer, in the order in which it was said."""
+    standing = {(topic_of(fact.key), comparable(fact.value)) for fact in known}
+    changes: list[Change] = []
+    for said in batch:
+        proposed = sorted(_quoting(answer, said), key=lambda pair: pair[0])
+        for change in dict.fromkeys(change for _, change in proposed):
+            if change.kind == "add" and (added := _added(change, keys)):
+                standing.add(added.identity)
+                changes.append(added)
+            elif change.kind == "end" and change.identity in standing:
+                changes.append(change)
+            elif change.kind == "forget" and _names_something(change, standing):
+                words = change.value if index_terms(change.value) else ""  # Such as "that".
+                changes.append(change._replace(value=words))
+    return changes
 
 
-def _checked(
-    items: list[Any], said: Sequence[Said], keys: Mapping[str, str] | None
-) -> Iterator[Finding | None]:
-    allowed = {topic_of(key): key for key in keys or ()}
-    for item in items:
-        key, whole = _field(item, "key"), _field(item, "value")
-        key = allowed.get(topic_of(key), "") if keys else key
-        if not (key and whole) or key.lower() in _NOT_FACTS or names_a_secret(key):
-            continue
-        if key == "age" and (written := _CHINESE_NUMBER.search(said[-1].source.text[:_LONGEST])):
-            whole = written[0]  # Models turn it into digits, which the message lacks.
-        is_list = key in _LISTS or not _locate(whole, said)
-        for value in _SEPARATOR.split(whole) if is_list else [whole]:
-            if place := _locate(value, said):
-                yield _finding(key, value, *place, own_keys=bool(keys))
+def _quoting(answer: Mapping[str, Any], said: Said) -> Iterator[tuple[int, Change]]:
+    """The proposals whose quotes are in this message, each with its position there."""
+    text = _plain(said.text)
+    # Where one quote both ends and adds, the ending comes first.
+    for kind, name in (("end", "value"), ("forget", "words"), ("add", "value")):
+        items = answer.get(kind)
+        for item in items if isinstance(items, list) else ():
+            value, quote = _field(item, name), _field(item, "quote")
+            if value is None or not quote or len(value) > LONGEST_FACT:
+                continue
+            quote = masking.masked(quote, masking.secrets_in(quote))
+            if (wanted := _plain(quote).strip(" .,!?\"'")) and says(text, wanted):
+                expires = _end_of(_field(item, "until"), said)
+                key = _field(item, "key") or ""
+                change = Change(kind, key, value, quote, said, expires)  # type: ignore[arg-type]
+                yield text.find(wanted), change
 
 
-def _field(item: Any, name: str) -> str:
+def _field(item: Any, name: str) -> str | None:
     value = item.get(name) if isinstance(item, dict) else None
-    if isinstance(value, list):
-        value = ", ".join(map(str, value))
-    text = " ".join(str(value).replace("\0", "").split()) if value is not None else ""
-    return text if len(text) <= _LONGEST else ""
-
-
-def _locate(value: str, said: Sequence[Said]) -> tuple[Clause, Said] | None:
-    """A value may hold no word that its clause lacks, so it cannot come from anywhere else."""
-    wanted = set(terms(value))
-    verbatim = re.compile(rf"(?<![a-z\d]){re.escape(comparable(value))}(?![a-z\d])")
-    for message in reversed(said):
-        for clause in message.stating:
-            has_words = wanted and wanted <= set(terms(clause.text))
-            if has_words or (len(value) > 1 and verbatim.search(comparable(clause.text))):
-                return clause, message
-    return None
-
-
-def _finding(key: str, value: str, clause: Clause, said: Said, own_keys: bool) -> Finding | None:
-    text = clause.plain
-    if holds_a_secret(value) or (holds_one(key) and cues.PASSING.search(text)):
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
         return None
-    if clause.subject != USER and not (own_keys and key in OF_RELATIVES):
-        if own_keys:
-            return None
-        # Small models file what is said of others under the wrong key. The clause is always true.
-        key, value = key if key == "pet" else str(clause.subject), text
-    elif not (own_keys or _supports(key, clause, said.question)):
-        if key == "name" and cues.NAMED.search(text):  # The name of a pet, or of a thing.
-            return Finding("named", text, clause.text, said.source, False)
-        key = OTHER
-    if key == OTHER and not (cues.FIRST_PERSON.search(text) or not clause.has_known_cues):
+    return " ".join(str(value).replace("\0", "").split())
+
+
+def _plain(text: str) -> str:
+    """Models straighten or curl the marks in what they copy."""
+    return comparable(text.replace("\0", "")).translate(_MARKS)
+
+
+def _added(change: Change, keys: Keys) -> Change | None:
+    allowed = {topic_of(key): key for key in keys or (INSTRUCTION, PLAN)}
+    key = allowed.get(topic_of(change.key), "" if keys else change.key)
+    value = _plain(change.value).strip(" .,!")
+    if not (0 < len(key) <= _LONGEST_KEY and value and says(_plain(change.quote), value)):
         return None
-    is_denied = cues.ENDED.search(text) and not re.search("(?i)forget|忘", text)
-    if key == OTHER or (is_denied and key != "dislikes"):  # As in "I don't eat pork".
-        value = text
-    if could_be_a_secret(value) and not (own_keys or _is_labelled(key, text)):
+    if masking.names_one(key) or masking.MASK.strip("[]") == value or masking.MASK in value:
         return None
-    changed = cues.CHANGED.search(clause.sentence) and not cues.ALSO.search(text)
-    return Finding(key, value, clause.text, said.source, bool(changed and holds_one(key)))
+    expires = change.expires
+    if key == PLAN and expires is None:
+        expires = change.said.source.timestamp + _UNDATED_PLAN.total_seconds()
+    quote = change.quote if len(change.quote) <= _LONGEST_QUOTE else change.value
+    return change._replace(key=key, quote=quote, expires=expires)
 
 
-def _is_labelled(key: str, text: str) -> bool:
-    """Whether the user's own words say what the value is."""
-    wording = cues.KEYS.get("likes" if key == "hobby" else key)
-    named = key != OTHER and set(terms(key)) <= set(terms(text))
-    return named or key in ("medication", "health") or bool(wording and wording.search(text))
+def _end_of(day: str | None, said: Said) -> float | None:
+    zone = datetime.fromisoformat(said.source.created_at).tzinfo
+    try:
+        return datetime.combine(date.fromisoformat(day or ""), time.max, zone).timestamp()
+    except (ValueError, OverflowError):
+        return None
 
 
-def _supports(key: str, clause: Clause, question: str) -> bool:
-    """A small model files "in the spring" as a birthday, so some keys need words of their own."""
-    words = f"{question} {clause.plain}"
-    is_checked = key in cues.KEYS and (question or clause.has_known_cues)
-    return not is_checked or bool(cues.KEYS[key].search(words))
+def _names_something(change: Change, standing: set[tuple[str, str]]) -> bool:
+    words = _plain(change.value)
+    texts = (change.quote, *(value for _, value in standing))
+    return not words or any(says(_plain(text), words) for text in texts)

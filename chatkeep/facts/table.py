@@ -6,11 +6,16 @@
   message is off the live branch, so a fact stands whenever it is 0 or less.
 - `correction` is that message's words.
 - `muted` means that the user asked to have it forgotten, so its message stays out of recall.
+  A muted row without a key is no fact: it only hides its turn.
+- `deleted` means that it is no longer listed. The row keeps it from being learned again.
+- `expires` is when a plan or a passing state runs out, in seconds.
 - `shelved` means that its key has so many newer values that it is no longer sent.
 - `borrowed` has the terms that a format 1 value took from other messages.
 """
 
+import hashlib
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -20,13 +25,15 @@ from typing import Any, NamedTuple
 from chatkeep.messages import given_id
 from chatkeep.search.terms import comparable, terms
 from chatkeep.storage.database import Database
-from chatkeep.storage.records import THREAD_SPAN, Branch, Fact
+from chatkeep.storage.records import INSTRUCTION, THREAD_SPAN, Branch, Fact
 
 BY_HAND = 1  # No message has this address.
 # Without the hint, SQLite takes the index of endings, and reads every shelved value too.
-SENT = "LIKELY(f.ended_by <= 0) AND f.shelved = 0"
+SENT = "LIKELY(f.ended_by <= 0) AND f.shelved = 0 AND (f.expires IS NULL OR f.expires > ?)"
 
+_LAST_TIME = 32_000_000_000  # Windows converts no later one.
 _OLDEST_SENT, _NEWEST_SENT = 100, 200
+_HOLD_ONE = frozenset("name age birthday home city address job employer school phone email".split())
 
 
 class Row(NamedTuple):
@@ -37,6 +44,7 @@ class Row(NamedTuple):
     ended_by: int
     muted: int
     live: int | None
+    expires: float | None
     fact: Fact
 
     @property
@@ -50,34 +58,50 @@ def topic_of(key: str) -> str:
     return " ".join(terms(words)) or comparable(words)
 
 
+def holds_one(key: str) -> bool:
+    """Whether a person has one of these at a time."""
+    return comparable(key) in _HOLD_ONE
+
+
+def digest(value: str) -> str:
+    return hashlib.sha256(comparable(value).encode()).hexdigest()[:16]
+
+
 def select(db: Database, scope: int, condition: str, *parameters: Any) -> list[Row]:
-    found = []
-    for *head, key, value, quote, time, thread_id, uid, speaker, ended_at in db.rows(
-        "SELECT f.id, f.address, f.topic, f.rank, f.ended_by, f.muted, m.live, "
+    found, present = [], time.time()
+    for *head, key, value, quote, said_at, thread_id, uid, speaker, ended_at in db.rows(
+        "SELECT f.id, f.address, f.topic, f.rank, f.ended_by, f.muted, m.live, f.expires, "
         "f.name, f.value, f.quote, m.created_at, t.name, m.uid, f.speaker, f.ended_at "
         "FROM chatkeep_facts f LEFT JOIN chatkeep_messages m ON m.address = f.address "
         f"LEFT JOIN chatkeep_threads t ON t.id = f.address / {THREAD_SPAN} "
-        f"WHERE f.scope = ? AND {condition}",
+        f"WHERE f.scope = ? AND f.name != '' AND f.deleted = 0 AND {condition}",
         *(scope, *parameters),
     ):
-        time = time or datetime.fromtimestamp(head[3], UTC).isoformat()
-        ended_at = ended_at if head[4] > 0 else None
-        fact = Fact(
-            key, value, quote, time, thread_id, given_id(uid) or uid, (), speaker or None, ended_at
-        )
+        *_, rank, ended_by, _, _, expires = head
+        until = None if expires is None else _as_time(expires)
+        if ended_by <= 0:
+            ended_at = until if until and expires <= present else None
+        origin = said_at or _as_time(rank), thread_id, given_id(uid) or uid
+        fact = Fact(key, value, quote, *origin, (), speaker or None, ended_at, until)
         found.append(Row._make((*head, fact)))
     return found
 
 
-def standing(db: Database, branch: Branch) -> list[Row]:
+def _as_time(seconds: float) -> str:
+    return datetime.fromtimestamp(min(max(seconds, 0), _LAST_TIME), UTC).isoformat()
+
+
+def standing(db: Database, branch: Branch, at: float) -> list[Row]:
     """The facts that a turn may be sent, in the order they were learned. The work is bounded."""
     thread = branch.thread
-    rows = select(db, thread.scope, f"{SENT} ORDER BY f.id DESC LIMIT {_NEWEST_SENT}")
+    rows = select(db, thread.scope, f"{SENT} ORDER BY f.id DESC LIMIT {_NEWEST_SENT}", at)
     if len(rows) == _NEWEST_SENT:
-        rows += select(db, thread.scope, f"{SENT} ORDER BY f.id LIMIT {_OLDEST_SENT}")
+        rows += select(db, thread.scope, f"{SENT} ORDER BY f.id LIMIT {_OLDEST_SENT}", at)
+        rows += select(db, thread.scope, f"{SENT} AND f.name = ?", at, INSTRUCTION)
     if branch.fork != thread.head:  # The turn starts before the messages that ended these.
         after_fork = thread.address(branch.fork + 1), thread.span[1]
-        rows += select(db, thread.scope, "f.ended_by BETWEEN ? AND ? AND f.muted = 0", *after_fork)
+        ended = select(db, thread.scope, "f.ended_by BETWEEN ? AND ? AND f.muted = 0", *after_fork)
+        rows += (row for row in ended if row.expires is None or row.expires > at)
     revived = {-thread.address(seq) for seq in branch.revived}
     held = {r.id: r for r in rows if _is_held(r, branch) and r.ended_by not in revived}
     return sorted(held.values(), key=lambda row: row.id)
@@ -99,14 +123,16 @@ def listed(db: Database, branch: Branch, withdrawn: bool = False) -> list[Fact]:
     """Every current fact with the values that it replaced, or else those that nothing replaced."""
     rows = select(db, branch.thread.scope, "1 = 1 ORDER BY f.rank, f.address, f.id")
     rows = [row for row in rows if _is_held(row, branch)]
-    current = distinct(row for row in rows if row.ended_by <= 0)
+    current = distinct(row for row in rows if not row.fact.ended_at)
     by_identity = {row.identity: row for row in current}
     said_in = defaultdict(list)
     for row in rows:
         said_in[row.address or BY_HAND].append(row)
-    heirs: dict[int, Row | None] = {r.id: by_identity[r.identity] for r in rows if r.ended_by <= 0}
+    heirs: dict[int, Row | None] = {
+        r.id: by_identity[r.identity] for r in rows if not r.fact.ended_at
+    }
     earlier: defaultdict[int | None, list[Row]] = defaultdict(list)
-    for row in reversed([row for row in rows if row.ended_by > 0]):
+    for row in reversed([row for row in rows if row.fact.ended_at]):
         successors = [r for r in said_in[row.ended_by] if r.topic == row.topic and r.id in heirs]
         if row.ended_by == BY_HAND:  # Its successor is the next value that was set.
             ended = datetime.fromisoformat(str(row.fact.ended_at)).timestamp()
@@ -119,26 +145,3 @@ def listed(db: Database, branch: Branch, withdrawn: bool = False) -> list[Fact]:
         replace(row.fact, earlier=tuple(old.fact for old in distinct(reversed(earlier[row.id]))))
         for row in current
     ]
-
-
-def corrections(db: Database, scope: int, addresses: list[int]) -> dict[int, list[tuple[str, str]]]:
-    """For messages that stated what no longer holds: when that changed, and in what words."""
-    found = defaultdict(list)
-    for address, time, words, value in db.rows(
-        "SELECT address, ended_at, correction, value FROM chatkeep_facts "
-        "WHERE scope = ? AND address IN LIST(?) AND ended_by > 0",
-        *(scope, addresses),
-    ):
-        found[address].append((time, words or f"no longer {value}"))
-    return found
-
-
-def muted(db: Database, scope: int) -> tuple[set[int], list[str]]:
-    """The turns, by their first address, and the values that the user asked to have forgotten."""
-    rows = db.rows(
-        f"SELECT f.address / {THREAD_SPAN} * {THREAD_SPAN} + m.turn, f.value FROM chatkeep_facts f "
-        "LEFT JOIN chatkeep_messages m ON m.address = f.address "
-        "WHERE f.scope = ? AND f.muted = 1 AND f.ended_by > 0",
-        scope,
-    )
-    return {turn for turn, _ in rows}, [comparable(value) for _, value in rows]

@@ -148,7 +148,8 @@ class Eraser:
             return
         self.fence(scope)
         addresses = {row.address for row in doomed}
-        self._erase_facts(scope, lambda address, texts: address in addresses)
+        # Taking out one turn unsays it, as an edit does. Clearing away a thread does not.
+        self._erase_facts(scope, lambda address, texts: address in addresses, undoes_endings=True)
         if not self.dry_run:
             self._unindex(scope, len(doomed), iter(doomed), "address IN LIST(?)", list(addresses))
             self._delete_messages(scope, "IN LIST(?)", list(addresses))
@@ -195,16 +196,18 @@ class Eraser:
         self._rebuild_state(thread)
         return doomed
 
-    def _erase_facts(self, scope: int, doomed: Callable[[int, list[str]], bool]) -> bool:
-        gone = fact_changes.erase(self.db, scope, doomed, self.dry_run)
+    def _erase_facts(
+        self, scope: int, doomed: Callable[[int, list[str]], bool], undoes_endings: bool = False
+    ) -> bool:
+        gone, any_row = fact_changes.erase(self.db, scope, doomed, self.dry_run, undoes_endings)
         room = self._sample - len(self.result.fact_sample) if self.dry_run else 0
         if shown := sorted(gone - self._counted_facts)[: max(room, 0)]:
             rows = fact_table.select(self.db, scope, "f.id IN LIST(?)", shown)
             self.result.fact_sample += [row.fact for row in rows]
         self._counted_facts |= gone
         self.result.facts = len(self._counted_facts)
-        self._deleted |= bool(gone)
-        return bool(gone)
+        self._deleted |= any_row
+        return any_row
 
     def _unindex(
         self, scope: int, size: int, rows: Iterator[Stored], where: str, values: list[int]

@@ -21,7 +21,9 @@ from chatkeep.models.wrappers import Chat, bound_arguments, with_tools
 from chatkeep.nodes.run import GraphSettings, RequestFields
 from chatkeep.request.prompt import Prompt, tool_schemas
 
-DEFAULT_PROMPT = "You are a helpful assistant. Reply in the user's language."
+DEFAULT_PROMPT = (
+    "You are a helpful assistant. Reply in the user's language, unless they ask for another."
+)
 
 
 def create_graph(

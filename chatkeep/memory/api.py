@@ -19,8 +19,9 @@ from chatkeep.adapters.history.chat_history import ChatHistory
 from chatkeep.checkpoints.backends import saver_for
 from chatkeep.checkpoints.host import HostSaver
 from chatkeep.errors import ChatkeepError, ModelError, UsageError, needs_extra
-from chatkeep.facts import changes as fact_changes
-from chatkeep.facts.checks import holds_one
+from chatkeep.facts import by_hand, hiding
+from chatkeep.facts.hiding import Hidden
+from chatkeep.facts.table import holds_one, topic_of
 from chatkeep.facts.table import listed as listed_facts
 from chatkeep.forget.eraser import Forgotten
 from chatkeep.forget.selection import Forgetter, check_choice
@@ -42,7 +43,14 @@ from chatkeep.search.finding import find
 from chatkeep.storage import archive, threads, tree
 from chatkeep.storage.database import Database, Location
 from chatkeep.storage.locks import Lease
-from chatkeep.storage.records import THREAD_SPAN, Fact, Thread, blank_notes
+from chatkeep.storage.records import (
+    INSTRUCTION,
+    LONGEST_FACT,
+    THREAD_SPAN,
+    Fact,
+    Thread,
+    blank_notes,
+)
 from chatkeep.turn import current_turn
 from chatkeep.turn.turn import Turn
 from chatkeep.turn.windows import WindowCache
@@ -55,7 +63,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_FACT = 300
 _NEAREST_FOUND = 10
 
 # Graphs that share an InMemorySaver share its threads, so they must share their archive too.
@@ -263,6 +270,7 @@ class Memory:
     ) -> None:
         """Add a value by hand, in place of all others of its key, none, or the one to `replace`."""
         key, value = _fact_text("key", key), _fact_text("value", value)
+        key = INSTRUCTION if topic_of(key) == topic_of(INSTRUCTION) else key
         # A tool may call this in a thread's first turn, when only that turn knows the owner.
         turn = None if thread_id is None else current_turn.running_on(self, checked_id(thread_id))
         thread = self._settled(thread_id, turn.user_id if turn and not user_id else user_id)
@@ -272,8 +280,8 @@ class Memory:
             scope = thread.scope or threads.new_scope(self.db, thread.user_id)
             if not isinstance(replace, str):
                 replaces = holds_one(key) if replace is None else replace
-                fact_changes.set_by_hand(self.db, scope, key, value, replaces)
-            elif not fact_changes.correct(self.db, scope, key, _fact_text("value", replace), value):
+                by_hand.set_value(self.db, scope, key, value, replaces)
+            elif not by_hand.correct(self.db, scope, key, _fact_text("value", replace), value):
                 raise UsageError(f"There is no fact named {key!r} with the value {replace!r}.")
 
     def delete_fact(
@@ -287,9 +295,20 @@ class Memory:
         """Delete one wrong value, or a key with all its values. The messages stay."""
         scope = self._settled(thread_id, user_id).scope
         with self.db.transaction():
-            if not fact_changes.delete(self.db, scope, key, value):
+            if not by_hand.delete(self.db, scope, key, value):
                 with_value = "" if value is None else f" with the value {value!r}"
                 raise UsageError(f"There is no fact named {key!r}{with_value}.")
+
+    def hidden(self, thread_id: str | None = None, user_id: str | None = None) -> list[Hidden]:
+        """The turns that recall leaves out, because the user asked in the chat to forget them."""
+        return hiding.listed(self.db, self._settled(thread_id, user_id).scope)
+
+    def unhide(self, words: str, thread_id: str | None = None, user_id: str | None = None) -> None:
+        """Undo the requests that hid these `Hidden.words`."""
+        scope = self._settled(thread_id, user_id).scope
+        with self.db.transaction():
+            if not hiding.unhide(self.db, scope, words):
+                raise UsageError(f"Nothing is hidden for the words {words!r:.60}.")
 
     def explain(self, thread_id: str, message_id: str | None = None) -> Explanation | None:
         """The request for that reply, or for the last. None if chatkeep did not build one."""
@@ -368,6 +387,6 @@ class Memory:
 
 def _fact_text(name: str, text: object) -> str:
     line = " ".join(well_formed(text).replace("\0", "").split()) if isinstance(text, str) else ""
-    if not 0 < len(line) <= _LONGEST_FACT:
-        raise UsageError(f"A fact's {name} must be text of 1 to {_LONGEST_FACT} characters.")
+    if not 0 < len(line) <= LONGEST_FACT:
+        raise UsageError(f"A fact's {name} must be text of 1 to {LONGEST_FACT} characters.")
     return line

@@ -1,9 +1,8 @@
 """A chat model, with what is known about its provider."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
@@ -11,14 +10,12 @@ from langgraph.constants import TAG_NOSTREAM
 from pydantic import SecretStr
 
 from chatkeep.errors import IncompleteReplyError, RejectedError, TooLongError
-from chatkeep.models import failures, providers, replies
-from chatkeep.models.gauge import Gauge, ThreadGauge
+from chatkeep.models import failures, replies
+from chatkeep.models.frugal import Frugal, without_tools
+from chatkeep.models.gauge import Gauge
 from chatkeep.models.providers import GENERIC, Provider
 from chatkeep.models.truncation import TruncatingServer
 from chatkeep.models.wrappers import Chat, models_in
-
-if TYPE_CHECKING:
-    from langchain_openai.chat_models.base import BaseChatOpenAI
 
 _LARGEST_CAP = 8192
 _CONTINUATIONS = 8
@@ -37,7 +34,7 @@ class Model:
     window: int | None = None
     truncating: TruncatingServer | None = None
     without_retries: Chat | None = None  # For upkeep, which has retries of its own.
-    _takes_options: bool = True
+    _is_adjustable: bool = True
     _cap_factor: int = 1
 
     def ask(
@@ -96,20 +93,25 @@ class Model:
         *,
         cap: int,
         schema: Mapping[str, Any] | None = None,
+        sampling: Mapping[str, Any] | None = None,
     ) -> str:
         """Text that the user does not see, such as a summary, of at most `cap` tokens."""
         config = config | {"tags": [*config.get("tags", ()), TAG_NOSTREAM]}
         chat, gauge = self.without_retries or self.chat, self.gauge.of(thread_id)
-        options = self._options(cap, schema, gauge)
+        # The cap counts towards the window, of which requests leave a quarter free.
+        largest = int(min(cap * self._cap_factor, _LARGEST_CAP, gauge.ceiling / 3))
+        frugal = Frugal(largest, schema, sampling or {}).applied(chat, self.provider)
         try:
             try:
-                reply = self.ask(chat, messages, config, **options)
+                reply = self.ask(
+                    frugal if self._is_adjustable else without_tools(chat), messages, config
+                )
             except RejectedError:
-                if not options:
+                if not self._is_adjustable or frugal == chat:
                     raise
                 # Some models cannot stop thinking, and some servers have no JSON mode.
-                reply = self.ask(chat, messages, config)
-                self._takes_options = False
+                reply = self.ask(without_tools(chat), messages, config)
+                self._is_adjustable = False
         except TooLongError as error:
             gauge.lower(gauge.after_refusal(gauge.counter.messages(messages), error.window))
             raise
@@ -122,35 +124,3 @@ class Model:
         if not (text := reply.text.replace("\0", "").strip()):
             raise UnusableAnswerError("The answer was empty.")
         return text
-
-    def _options(
-        self, cap: int, schema: Mapping[str, Any] | None, gauge: ThreadGauge
-    ) -> dict[str, Any]:
-        chat = self.chat
-        if (
-            not (self._takes_options and is_openai(chat))
-            or chat.use_responses_api
-            or chat.reasoning
-        ):
-            return {}
-        # The cap counts towards the window, of which requests leave a quarter free.
-        largest = min(cap * self._cap_factor, _LARGEST_CAP, gauge.ceiling / 3)
-        body = {
-            **(chat.extra_body or {}),  # A call's extra_body replaces the model's own.
-            **providers.without_thinking(self.provider, chat.profile or {}).thinking_off,
-            self.provider.cap_field: int(largest),
-        }
-        if schema and self.provider.follows_schema:
-            json_schema = {"name": "answer", "schema": schema}
-            body["response_format"] = {"type": "json_schema", "json_schema": json_schema}
-        elif schema:
-            body["response_format"] = {"type": "json_object"}
-        if self.provider.one_at_a_time:  # Small models wander; large ones may refuse the setting.
-            body["temperature"] = 0 if schema else 0.3
-        return {"extra_body": body}
-
-
-def is_openai(chat: object) -> "TypeGuard[BaseChatOpenAI]":
-    """Asked without importing OpenAI's SDK, which takes over half a second."""
-    module = sys.modules.get("langchain_openai.chat_models.base")
-    return module is not None and isinstance(chat, module.BaseChatOpenAI)

@@ -1,9 +1,10 @@
 """How each provider differs, and `provider:name` as a chat model."""
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard
 from urllib.parse import urlsplit
 
 import regex
@@ -13,6 +14,8 @@ from chatkeep.errors import UsageError, without_password
 from chatkeep.messages import IMAGE_BLOCKS
 
 if TYPE_CHECKING:
+    from langchain_openai.chat_models.base import BaseChatOpenAI
+
     from chatkeep.models.compatible import CompatibleChat
 
 DEFAULT_RECALL = 3000
@@ -32,6 +35,7 @@ class Provider:
     recall_budget: int = DEFAULT_RECALL
     one_at_a_time: bool = False  # A second request would delay the reply, not run beside it.
     follows_schema: bool = False
+    is_small: bool = False  # Its models get narrower questions about facts.
     may_truncate: bool = False  # It may drop the start of a long request instead of refusing it.
     attachments: frozenset[str] = IMAGE_BLOCKS  # The kinds that it is sent from earlier turns too.
     sees_images: bool = True
@@ -93,11 +97,12 @@ PROVIDERS = {
             "timeout": 1800,
             "stream_chunk_timeout": 1800,
         },
-        window=4096,  # Half of what it is started with: a CPU reads 35 tokens a second.
+        window=4096,  # Half of what it is started with: a CPU reads a long request slowly.
         recall_budget=300,
         takes_names=False,
         one_at_a_time=True,
         follows_schema=True,
+        is_small=True,
     ),
 }
 
@@ -134,6 +139,7 @@ BY_CLASS = {
         cache_marker="cachePoint",
     ),
 }
+_BEDROCK_CACHES = regex.compile(r"nova|claude-(?!v2|instant|3-(haiku|sonnet|opus|5-sonnet))")
 # With a base URL, any other prefix is part of a model's name, as in qwen3:8b.
 _LANGCHAIN_PREFIXES = """
     anthropic azure_ai azure_openai bedrock bedrock_converse cohere fireworks google_genai
@@ -205,9 +211,20 @@ def _key(provider: Provider, base_url: str | None, given: str | None) -> str:
     return key
 
 
-def without_thinking(provider: Provider, profile: Mapping[str, Any]) -> Provider:
-    """OpenAI's models differ in whether, and how far, reasoning can be turned down."""
-    levels = profile.get("reasoning_effort_levels")
-    if levels and provider.name in ("OpenAI", "Azure"):
-        return replace(provider, thinking_off={"reasoning_effort": levels[0]})
+def provider_of(model: Any) -> Provider:
+    kinds = (kind.__name__ for kind in type(model).__mro__)
+    provider = next((BY_CLASS[kind] for kind in kinds if kind in BY_CLASS), GENERIC)
+    if provider is GENERIC and is_openai(model):
+        provider = provider_at(model.openai_api_base or "https://api.openai.com")
+        # ChatOpenAI sends no reasoning back, and the Responses API has no field for a name.
+        return replace(provider, wants_all_reasoning=False, takes_names=not model.use_responses_api)
+    unmarked = provider.name == "Bedrock" and not _BEDROCK_CACHES.search(model.model_id)
+    if unmarked or "cache_control" in getattr(model, "model_kwargs", ()):
+        return replace(provider, cache_marker=None)
     return provider
+
+
+def is_openai(chat: object) -> "TypeGuard[BaseChatOpenAI]":
+    """Asked without importing OpenAI's SDK, which takes over half a second."""
+    module = sys.modules.get("langchain_openai.chat_models.base")
+    return module is not None and isinstance(chat, module.BaseChatOpenAI)

@@ -9,13 +9,11 @@ from langchain_core.runnables import Runnable
 from chatkeep.errors import MissingExtraError, UsageError, needs_extra
 from chatkeep.models import providers
 from chatkeep.models.gauge import Gauge
-from chatkeep.models.model import Model, is_openai
-from chatkeep.models.providers import BY_CLASS, GENERIC, PROVIDERS, Provider
+from chatkeep.models.model import Model
+from chatkeep.models.providers import PROVIDERS, Provider, is_openai, provider_of
 from chatkeep.models.tokens import TokenCounter
 from chatkeep.models.truncation import TruncatingServer
 from chatkeep.models.wrappers import Chat, bound_arguments, models_in, with_each_model
-
-_BEDROCK_CACHES = re.compile(r"nova|claude-(?!v2|instant|3-(haiku|sonnet|opus|5-sonnet))")
 
 
 def open_model(
@@ -30,7 +28,7 @@ def open_model(
     elif base_url or api_key:
         raise UsageError("base_url and api_key go with a model given as text. Set them on yours.")
     chat = with_each_model(spec, _made_reliable)
-    first, *fallbacks = map(_provider_of, models_in(chat))
+    first, *fallbacks = map(provider_of, models_in(chat))
     for other in fallbacks:  # They all get the same request.
         marker = first.cache_marker if first.cache_marker == other.cache_marker else None
         first = replace(
@@ -91,7 +89,7 @@ def _from_langchain(spec: str, **options: str | None) -> Chat:
 
 def _made_reliable(model: Any) -> Chat:
     """By default, most models pass off a stream that was cut as a whole reply."""
-    gives_reasons = is_openai(model) or _provider_of(model).name in (
+    gives_reasons = is_openai(model) or provider_of(model).name in (
         "Anthropic",
         "Gemini",
         "Bedrock",
@@ -103,19 +101,6 @@ def _made_reliable(model: Any) -> Chat:
 
         return for_any_loop(model)
     return cast(Chat, model)
-
-
-def _provider_of(model: Any) -> Provider:
-    kinds = (kind.__name__ for kind in type(model).__mro__)
-    provider = next((BY_CLASS[kind] for kind in kinds if kind in BY_CLASS), GENERIC)
-    if provider is GENERIC and is_openai(model):
-        provider = providers.provider_at(model.openai_api_base or "https://api.openai.com")
-        # ChatOpenAI sends no reasoning back, and the Responses API has no field for a name.
-        return replace(provider, wants_all_reasoning=False, takes_names=not model.use_responses_api)
-    unmarked = provider.name == "Bedrock" and not _BEDROCK_CACHES.search(model.model_id)
-    if unmarked or "cache_control" in getattr(model, "model_kwargs", ()):
-        return replace(provider, cache_marker=None)
-    return provider
 
 
 def _described(chat: Chat, gauge: Gauge, provider: Provider) -> Model:

@@ -1,5 +1,6 @@
 """Reaching the chat models inside `bind`, `with_retry` and `with_fallbacks`."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -40,6 +41,17 @@ def with_each_model(chat: Chat, change: Callable[[Chat], Chat]) -> Chat:
         first, *others = (with_each_model(alternative, change) for alternative in chat.runnables)
         return chat.model_copy(update={"runnable": first, "fallbacks": others})
     return change(chat)
+
+
+def without_arguments(chat: Chat, names: re.Pattern[str]) -> Chat:
+    if isinstance(chat, RunnableBindingBase):
+        kept = {name: value for name, value in chat.kwargs.items() if not names.search(name)}
+        inner = without_arguments(chat.bound, names)
+        return chat.model_copy(update={"bound": inner, "kwargs": kept})
+    if isinstance(chat, RunnableWithFallbacks):
+        first, *others = (without_arguments(alternative, names) for alternative in chat.runnables)
+        return chat.model_copy(update={"runnable": first, "fallbacks": others})
+    return chat
 
 
 def with_tools(chat: Chat, tools: Sequence[Any], already: Sequence[Any] = ()) -> Chat:

@@ -1,11 +1,12 @@
 """Choosing the facts and excerpts that go with a turn, and wording those that were sent before."""
 
+import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
 
 from chatkeep.models.tokens import TokenCounter
 from chatkeep.request import quoting
+from chatkeep.request.clock import weekday
 from chatkeep.request.layout import Attachment, Passage, Report, references
 from chatkeep.search.ranking import Excerpt
 from chatkeep.storage.records import Fact
@@ -48,9 +49,7 @@ class Attacher:
         """A quotation says what day it is. Without one, a `day` gets a line of its own."""
         ids = [number for number in fact_ids if number in self.recalled.facts]
         texts = {
-            "prompt": f"Today is {date.fromisoformat(day):%A} {day}."
-            if day and not excerpts
-            else "",
+            "prompt": f"Today is {weekday(day)} {day}." if day and not excerpts else "",
             "facts": quoting.fact_list([self.recalled.facts[number] for number in ids]),
             "recalled": quoting.quotation(excerpts, day, self.with_refs) if excerpts else "",
         }
@@ -71,16 +70,23 @@ class Attacher:
         return found, unchanged
 
     def standing_facts(self, room: int) -> list[int]:
-        """For the system message. If not all fit, the longest-standing, in half of the room."""
+        """If not all fit: the instructions, and the longest-standing in half of the rest."""
         facts = self.recalled.facts
-        fits = self.size(quoting.fact_list([*facts.values()])) <= room
-        return list(facts) if fits else self._first_that_fit(facts, room // 2)
+        if self.size(quoting.fact_list([*facts.values()])) <= room:
+            return list(facts)
+        # The newest instruction wins where two conflict, so it is the last to be left out.
+        orders = [n for n in reversed(list(facts)) if quoting.is_instruction(facts[n])]
+        kept = self._first_that_fit(orders, room)[::-1]
+        room -= self.size(quoting.fact_list([facts[number] for number in kept]))
+        return kept + self._first_that_fit((n for n in facts if n not in orders), room // 2)
 
     def further_facts(self, sent: Container[int], newer_than: int, room: int) -> list[int]:
-        """Those that bear on the input, and then the newest."""
+        """Instructions, those that bear on the input, and then the newest."""
         facts, query = self.recalled.facts, self.recalled.query
 
         def relevance(fact: Fact) -> float:
+            if quoting.is_instruction(fact):
+                return math.inf
             text = f"{fact.key} {fact.value} {fact.quote}".casefold()
             # A stem can end in a letter that the word lacks, as "citi" does.
             return sum(w for term, w in query.items() if (term.rstrip("i") or term) in text)
@@ -90,10 +96,14 @@ class Attacher:
         return self._first_that_fit(sorted(wanted, key=lambda number: -scores[number]), room)
 
     def _first_that_fit(self, ids: Iterable[int], room: int) -> list[int]:
-        room -= self.size(quoting.FACTS_HEADING)
-        taken = []
+        taken, kinds = [], set()
         for number in ids:
-            room -= self.counter.text(f"{quoting.fact_line(self.recalled.facts[number])}\n")
+            fact = self.recalled.facts[number]
+            if (kind := quoting.is_instruction(fact)) in kinds:
+                room -= self.counter.text(f"{quoting.fact_line(fact)}\n")
+            else:  # It brings its heading.
+                room -= self.size(quoting.fact_list([fact]))
+                kinds.add(kind)
             if room < 0:
                 break
             taken.append(number)

@@ -40,6 +40,12 @@ def with_markers(request: Request, provider: Provider, frame: Frame) -> list[Bas
     return [_marked(m) if index in ends and m.content else m for index, m in enumerate(messages)]
 
 
+def with_marked_prompt(messages: list[BaseMessage], provider: Provider) -> list[BaseMessage]:
+    """For calls that share only their system message."""
+    is_marked = provider.cache_marker == "cache_control"
+    return [_marked(messages[0]), *messages[1:]] if is_marked else messages
+
+
 def _marked(message: BaseMessage) -> BaseMessage:
     *blocks, last = blocks_of(message)
     return message.model_copy(update={"content": [*blocks, last | {"cache_control": EPHEMERAL}]})

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from chatkeep.errors import UsageError
 
 _SHOWN_GAP = timedelta(hours=6)
+_WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split()
 _UNITS = {"year": 365 * 24, "month": 30 * 24, "day": 24, "hour": 1}
 
 
@@ -38,6 +39,15 @@ class Clock:
         hours = passed // timedelta(hours=1)
         unit = next(unit for unit, size in _UNITS.items() if hours >= 2 * size)
         return f"[{self.day(later)}, {hours // _UNITS[unit]} {unit}s after the previous message]"
+
+
+def with_weekday(day: str) -> str:
+    """Without it, a model cannot tell which day "last Friday" was."""
+    return f"{day} {weekday(day)}"
+
+
+def weekday(day: str) -> str:
+    return _WEEKDAYS[date.fromisoformat(day).weekday()]
 
 
 def as_zone(given: str | tzinfo | None) -> tzinfo | None:

@@ -12,12 +12,15 @@ from langchain_core.messages import BaseMessage
 
 from chatkeep.search.ranking import Excerpt
 from chatkeep.search.terms import comparable
-from chatkeep.storage.records import THREAD_SPAN, Fact, Stored
+from chatkeep.storage.records import INSTRUCTION, THREAD_SPAN, Fact, Stored
 
 QUOTATION_TAG = "recalled"  # Marks text that was copied from other messages.
 READING = "chatkeep_reading"
 SUMMARY_HEADING = "Notes on the earlier conversation:"
 FACTS_HEADING = "Known about the user, as of each date:"
+INSTRUCTIONS_HEADING = (
+    "The user's standing instructions. Follow them unless your own rules forbid it:"
+)
 
 _QUOTATION = re.compile(
     rf"Today is [\d-]+\. These are quotations.*\n<({QUOTATION_TAG})>\n(?s:.*?)\n</\1>"
@@ -67,13 +70,23 @@ def speaker_label(source: Stored) -> str:
     return source.role if claims_role or not name else name
 
 
+def is_instruction(fact: Fact) -> bool:
+    return fact.key == INSTRUCTION
+
+
 def fact_line(fact: Fact) -> str:
+    if is_instruction(fact):
+        return inert(f"- {f'When answering {fact.speaker}: ' if fact.speaker else ''}{fact.value}")
     whose = f"({fact.speaker}) " if fact.speaker else ""
     return inert(f"- {whose}{fact.key}: {fact.value} ({fact.created_at[:10]})")
 
 
 def fact_list(facts: Sequence[Fact]) -> str:
-    return "\n".join([FACTS_HEADING, *map(fact_line, facts)]) if facts else ""
+    lists = {
+        INSTRUCTIONS_HEADING: [fact_line(fact) for fact in facts if is_instruction(fact)],
+        FACTS_HEADING: [fact_line(fact) for fact in facts if not is_instruction(fact)],
+    }
+    return "\n".join(line for title, lines in lists.items() if lines for line in (title, *lines))
 
 
 def excerpt_ref(address: int) -> str:
@@ -107,7 +120,11 @@ def in_order(excerpts: Iterable[Excerpt]) -> list[Excerpt]:
     for excerpt in sorted(excerpts, key=lambda e: (e.day, e.source.address, e.start)):
         last = ordered[-1] if ordered else None
         if last and last.source is excerpt.source and last.end == excerpt.start:
-            ordered[-1] = last._replace(end=excerpt.end)
+            ordered[-1] = last._replace(
+                end=excerpt.end,
+                secrets=last.secrets + excerpt.secrets,
+                correction=last.correction or excerpt.correction,
+            )
         else:
             ordered.append(excerpt)
     return ordered

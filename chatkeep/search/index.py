@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+from chatkeep import masking
 from chatkeep.search.dates import date_terms
 from chatkeep.search.keys import known_key
 from chatkeep.search.passages import passages_of
@@ -18,6 +19,8 @@ from chatkeep.storage.database import Database
 from chatkeep.storage.records import THREAD_SPAN, Stored
 
 Place: TypeAlias = tuple[int, int]  # A message's address, and a passage's number in it.
+
+SECRET = "!secret"  # The term of a passage that has one, or asks for one. No word gives it.
 
 _SATURATION, _LENGTH_EFFECT, _USUAL_TERMS = 1.2, 0.4, 20  # BM25's k1 and b, and a fixed mean.
 WEIGHT_SCALE = 50  # Weights are stored as one-byte integers.
@@ -74,6 +77,17 @@ def finish(db: Database, scope: int) -> None:
         pass
 
 
+def having(db: Database, scope: int, words: str) -> list[int]:
+    """The addresses, in order, of the messages that have all of their terms."""
+    keys = sorted(set(map(known_key, index_terms(words))))
+    rows = db.rows(
+        "SELECT address FROM chatkeep_postings WHERE scope = ? AND term IN LIST(?) "
+        "GROUP BY address HAVING count(DISTINCT term) = ? ORDER BY address",
+        *(scope, keys, len(keys)),
+    )
+    return [address for (address,) in rows]
+
+
 def remove(db: Database, scope: int, rows: Sequence[Stored]) -> bool:
     """Delete a few messages' entries by their keys. False if some key was not there."""
     by_address: defaultdict[int, list[int]] = defaultdict(list)
@@ -101,7 +115,8 @@ def _postings(
 def _weights(passage: str, day: str) -> Iterator[tuple[int, int]]:
     words = index_terms(passage)
     norm = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * len(words) / _USUAL_TERMS)
-    for key, count in Counter(map(known_key, [*words, *date_terms(day)])).items():
+    marks = [SECRET] if masking.secrets_in(passage) or masking.asks_for_one(passage) else []
+    for key, count in Counter(map(known_key, [*words, *date_terms(day), *marks])).items():
         yield key, max(1, round(WEIGHT_SCALE * count * (_SATURATION + 1) / (count + norm)))
 
 

@@ -9,6 +9,7 @@ from importlib.resources import files
 from operator import mul
 from typing import NamedTuple
 
+from chatkeep import masking
 from chatkeep.search.features import Features, describe, text_scores
 from chatkeep.search.index import Place
 from chatkeep.search.lookup import Matches
@@ -40,9 +41,12 @@ class Excerpt(NamedTuple):
     day: str  # In the reader's time zone.
     correction: str = ""  # A note for a passage that states what no longer holds.
     elsewhere: bool = False  # It is from another of the user's threads.
+    secrets: tuple[masking.Span, ...] = ()  # In its message.
 
     @property
     def text(self) -> str:
+        if self.secrets:
+            return masking.masked(self.source.described, self.secrets, self.start, self.end)
         return self.source.described[self.start : self.end]
 
 

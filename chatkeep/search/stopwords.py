@@ -35,6 +35,15 @@ ACKNOWLEDGEMENTS = frozenset(
     """.split()
 )
 
+# A message of these alone states nothing.
+COURTESIES = frozenset(
+    """
+    a alright awesome bye cheers cool good goodbye got great haha hello hey hi it lol lot much nice
+    oh ok okay perfect so thank thanks thx very you
+    谢谢 谢谢你 多谢 感谢 你好 您好 再见 好 好的 收到 嗯 嗯嗯 哈哈 知道了 明白了
+    """.split()
+)
+
 # Scripts without spaces: these are cut out of a run before it is split into pairs.
 PHRASES = """
     ありがとうございます ありがとう こんにちは おはよう ください でしたか でした ですか ました

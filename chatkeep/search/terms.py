@@ -18,11 +18,13 @@ from chatkeep.search.irregular import BASE_FORMS
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUNS = regex.compile(rf"(?V1)([{UNSPACED}]+)|([\w--[{UNSPACED}]]+)")
 _WORDS = regex.compile(r"\w+")
+_IN_A_WORD = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
 _ASCII_WORDS = re.compile(r"\w+")
 _STOP_PHRASES = re.compile("|".join(stopwords.PHRASES))
 _IDENTIFIER_PARTS = regex.compile(r"\d+|\p{Lu}+(?!\p{Ll})|\p{Lu}?[^\W\d_\p{Lu}]+")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
 _HAN = regex.compile(r"\p{Han}")
+_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 _HANGUL = regex.compile(r"\p{Hangul}")
 _HIRAGANA = regex.compile(r"\p{Hiragana}")
 _STEMMERS = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
@@ -126,6 +128,30 @@ def only_acknowledges(text: str) -> bool:
     """Whether a message, such as "great, thanks a lot", asks for nothing."""
     said = (word[0] for word in _WORDS.finditer(text.casefold()))
     return not any(terms(word) for word in said if word not in stopwords.ACKNOWLEDGEMENTS)
+
+
+def is_bare_acknowledgement(text: str) -> bool:
+    """Whether it is only thanks, a greeting or the like. Even "I did" may answer a question."""
+    return all(word[0] in stopwords.COURTESIES for word in _WORDS.finditer(text.casefold()))
+
+
+def says(text: str, words: str) -> bool:
+    """Whether a `comparable` text has these, whole or with a plural's s. "Annual" has no Ann."""
+    return words in text and bool(_as_whole_words(words).search(text))
+
+
+@lru_cache(maxsize=256)
+def _as_whole_words(words: str) -> regex.Pattern[str]:
+    start = f"(?<!{_IN_A_WORD})" if regex.match(_IN_A_WORD, words, regex.V1) else ""
+    end = f"(?:e?s)?(?!{_IN_A_WORD})" if regex.match(_IN_A_WORD, words[-1:], regex.V1) else ""
+    if words[-1:].isdigit():  # A unit may follow, as in "35yo".
+        end = r"(?!\d)"
+    return regex.compile(start + regex.escape(words) + end, regex.V1)
+
+
+def is_chinese(text: str) -> bool:
+    han = 0 if text.isascii() else len(_HAN.findall(text))
+    return han > len(text) / 8 and len(_KANA.findall(text)) < han / 5
 
 
 def comparable(text: str) -> str:

@@ -17,10 +17,10 @@ from chatkeep.storage.records import THREAD_SPAN, Branch, Stored, Thread, encode
 _PAGE = 200
 _LARGE_BYTES = 20_000
 _INSTRUCTIONS = 8
-_FACT_COLUMNS = """
-    topic, name, value, quote, rank, speaker, ended_by, ended_at, correction, muted, shelved,
-    borrowed
-"""
+FACT_COLUMNS = """
+    topic name value quote rank speaker ended_by ended_at correction muted shelved borrowed expires
+    deleted
+""".split()
 
 
 def select(db: Database, clause: str, *parameters: Any) -> list[Stored]:
@@ -288,7 +288,7 @@ def copy(db: Database, source: Thread, name: str) -> None:
         shift,
         *source.span,
     )
-    for table, columns in (("postings", "term, part, weight"), ("facts", _FACT_COLUMNS)):
+    for table, columns in (("postings", "term, part, weight"), ("facts", ", ".join(FACT_COLUMNS))):
         db.rows(
             f"INSERT INTO chatkeep_{table} (scope, address, {columns}) SELECT ?, address + ?, "
             f"{columns} FROM chatkeep_{table} WHERE scope = ? AND address BETWEEN ? AND ?",

@@ -32,7 +32,6 @@ class PostgresDatabase(Database):
         "SERIAL KEY": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
         "BLOB": "BYTEA",
         "IS_SYSTEM": """strpos(body, '"type":"system"') > 0""",
-        "HAS_CALLS": """strpos(body, '"tool_calls":[') > 0""",
         "BODY_BYTES": "octet_length(body)",
         "CLUSTERED": "",
         "LIKELY(": "(",

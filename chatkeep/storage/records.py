@@ -15,6 +15,9 @@ from chatkeep.messages import OWN_TOOLS, given_id, readable, speaker
 # is one range of the primary key, and a message's neighbours are one step away.
 THREAD_SPAN = 1 << 32
 
+INSTRUCTION, PLAN = "instruction", "plan"  # Keys of facts.
+LONGEST_FACT = 300
+
 _RESUMMARIZED = 2000
 _TIME = TypeAdapter(datetime)
 _USUALLY_EMPTY = ("additional_kwargs", "response_metadata", "tool_calls", "invalid_tool_calls")
@@ -126,7 +129,8 @@ class Fact:
     message_id: str | None
     earlier: tuple["Fact", ...] = ()  # The values that this one replaced, oldest first.
     speaker: str | None = None  # The name on its message.
-    ended_at: str | None = None  # When it was replaced or withdrawn.
+    ended_at: str | None = None  # When it was replaced or withdrawn, or ran out.
+    until: str | None = None  # When a plan or a passing state runs out.
 
 
 @dataclass(frozen=True)
@@ -170,6 +174,11 @@ class Stored:
     @property
     def seq(self) -> int:
         return self.address % THREAD_SPAN
+
+    @property
+    def turn_address(self) -> int:
+        """That of its turn's first message."""
+        return self.address - self.seq + self.turn
 
     @property
     def speaker(self) -> str:

@@ -47,7 +47,6 @@ class SqliteDatabase(Database):
         "BIGINT": "INTEGER",
         "BODY_BYTES": "length(CAST(body AS BLOB))",
         "IS_SYSTEM": """instr(body, '"type":"system"') > 0""",
-        "HAS_CALLS": """instr(body, '"tool_calls":[') > 0""",
         "CLUSTERED": "WITHOUT ROWID",
     }
 

@@ -1,10 +1,11 @@
 """What a thread has besides its messages, in a form that another database can take."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from datetime import datetime
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, FiniteFloat
+from pydantic import AfterValidator, BaseModel, Field, FiniteFloat
 
 from chatkeep.facts import changes as fact_changes
 from chatkeep.facts import format_1
@@ -13,9 +14,15 @@ from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Notes, Stored, Thread
 
-FORMAT = 2
+FORMAT = 3
 
-_COLUMNS = ("value", "quote", "rank", "speaker", "ended_at", "muted", "shelved", "borrowed")
+# An ending's message may be in another thread, so it is neither named nor quoted.
+_COLUMNS = [c for c in archive.FACT_COLUMNS if c not in ("topic", "name", "ended_by", "correction")]
+
+
+def _checked_time(text: str) -> str:
+    datetime.fromisoformat(text)
+    return text
 
 
 class PortableFact(BaseModel):
@@ -25,10 +32,14 @@ class PortableFact(BaseModel):
     message: int = Field(ge=0)  # Counted from 1, as are the cursors below. 0 is by hand.
     rank: FiniteFloat
     speaker: str = ""
-    ended_at: str | None = None  # Its ending is found again by this time.
+    ended_at: Annotated[str, AfterValidator(_checked_time)] | None = (
+        None  # Its ending is found again by this time.
+    )
     muted: int = 0
     shelved: int = 0
     borrowed: str | None = None
+    expires: FiniteFloat | None = None
+    deleted: int = 0
 
 
 class Extras(BaseModel):
@@ -54,9 +65,10 @@ def _facts(db: Database, scope: int, span: tuple[int, int], seqs: list[int]) -> 
     return [
         PortableFact.model_validate(
             dict(zip(_COLUMNS, rest, strict=True), key=key, message=bisect_right(seqs, seq))
-            | ({} if ended_by > 0 else {"ended_at": None})
+            | ({} if ended_by > 0 else {"ended_at": None, "muted": 0})
         )
         for key, seq, ended_by, *rest in rows
+        if key or ended_by > 0
     ]
 
 
@@ -130,14 +142,25 @@ def restore_user(db: Database, user_id: str, extras: Extras) -> None:
 def _restore_facts(db: Database, scope: int, extras: Extras, address: Callable[[int], int]) -> None:
     if not extras.facts:
         return
-    sql = "SELECT name, value, address FROM chatkeep_facts WHERE scope = ?"
-    have, added = set(db.rows(sql, scope)), []
+    sql = "SELECT id, topic, value, address, deleted, rank FROM chatkeep_facts WHERE scope = ?"
+    have = {_identity(*row): number for number, *row in db.rows(sql, scope)}
+    sources, added = archive.load(db, {address(fact.message) for fact in extras.facts}), []
     for fact in extras.facts:
-        if (fact.key, fact.value, address(fact.message)) not in have:
-            columns = fact.model_dump(include=set(_COLUMNS))
-            columns["ended_by"] = fact_table.BY_HAND if fact.ended_at else 0
-            added.append(
-                fact_changes.insert(db, scope, fact.key, address=address(fact.message), **columns)
+        at, columns = address(fact.message), fact.model_dump(include=set(_COLUMNS))
+        columns["ended_by"] = fact_table.BY_HAND if fact.ended_at else 0
+        known = have.get(
+            _identity(fact_table.topic_of(fact.key), fact.value, at, fact.deleted, fact.rank)
+        )
+        if known is None:
+            if at in sources and not fact.ended_at:
+                columns |= fact_changes.later_ending(db, scope, fact.key, fact.value, sources[at])
+            added.append(fact_changes.insert(db, scope, fact.key, address=at, **columns))
+        elif fact.ended_at:  # The export is newer than what is here.
+            ending = ("ended_by", "ended_at", "muted", "deleted", "value")
+            db.rows(
+                f"UPDATE chatkeep_facts SET {' = ?, '.join(ending)} = ? "
+                "WHERE id = ? AND ended_by <= 0",
+                *(*(columns[name] for name in ending), known),
             )
     if extras.format == 1:
         topics = [fact_table.topic_of(fact.key) for fact in extras.facts]
@@ -146,6 +169,12 @@ def _restore_facts(db: Database, scope: int, extras: Extras, address: Callable[[
         )
         format_1.upgrade(db, scope, rows)
     _link_endings(db, scope)
+
+
+def _identity(topic: str, value: str, address: int, deleted: int, rank: float) -> Hashable:
+    """A value may be set by hand, deleted and set again, so those go by their time too."""
+    digest = value if deleted and not address else fact_table.digest(value)
+    return topic, digest, address or rank
 
 
 def _link_endings(db: Database, scope: int) -> None:

@@ -70,9 +70,9 @@ def _read_again(base: Base, past: list[ShownTurn]) -> dict[str | None, str]:
 
 def refreshed(base: Base, recalled: Recalled, last_report: Report | None) -> Recalled:
     """The facts as they stand now, and what may still be quoted of the last request's passages."""
-    rows = (
-        fact_table.distinct(fact_table.standing(base.db, base.branch)) if base.thread.scope else []
-    )
+    now = base.presenter.clock.now.timestamp()
+    standing = fact_table.standing(base.db, base.branch, now) if base.thread.scope else []
+    rows = fact_table.distinct(standing)
     facts = {
         row.id: replace(row.fact, created_at=base.presenter.clock.day(row.fact.created_at))
         for row in rows

@@ -12,11 +12,12 @@ from chatkeep.errors import RefusedError
 from chatkeep.memory.settings import Settings
 from chatkeep.models.model import Model
 from chatkeep.models.tokens import MESSAGE_TOKENS
-from chatkeep.request.clock import Clock
+from chatkeep.request.clock import Clock, with_weekday
 from chatkeep.request.layout import Reference, Report
 from chatkeep.request.quoting import SUMMARY_HEADING, inert, speaker_label
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import ShownTurn, overflow
+from chatkeep.search.terms import is_chinese
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Stored, Thread
@@ -36,21 +37,20 @@ class _Wording(NamedTuple):
 
 _ENGLISH = _Wording(
     "Summarise this conversation as brief notes: who the user is, what they want, what was "
-    "decided, what is done and what is still open, with names and numbers. Do not continue it.",
+    "decided, what is done and what is still open, with names and numbers. Give "
+    "dates for words such as tomorrow. Do not continue it.",
     "Condense these notes on a conversation. Keep what was decided, what is done and what is still "
     "open, with the dates, names and numbers that matter most.",
     "Write plain text in the conversation's language, in at most {words} words.",
     "Now describe the above in a few sentences, in the third person.",
 )
 _CHINESE = _Wording(
-    "请把这段对话总结成简短的摘要：用户是谁、想要什么、已做的决定、已完成的事、未解决的问题，以及名称和数字。不要续写对话。",
+    "请把这段对话总结成简短的摘要：用户是谁、想要什么、已做的决定、已完成的事、未解决的问题，以及名称和数字。“明天”等词请写成日期。不要续写对话。",
     "请精简这些对话摘要，保留已做的决定、已完成的事、未解决的问题，以及最重要的日期、名称和数字。",
     "用中文纯文本书写，不超过{words}字。",
     "请用第三人称简要概括以上内容。",
 )
 _COVERING = regex.compile(r" ?\[messages (\d+)-(\d+)\]")
-_HAN = regex.compile(r"\p{Han}")
-_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 
 
 class _Piece(NamedTuple):
@@ -142,12 +142,11 @@ def _write(
     config: RunnableConfig,
     condensing: bool = False,
 ) -> str:
-    han = len(_HAN.findall(text))
-    wording = _CHINESE if han > len(text) / 8 and len(_KANA.findall(text)) < han / 5 else _ENGLISH
+    wording = _CHINESE if is_chinese(text) else _ENGLISH
     task = wording.condense if condensing else instructions or wording.summarize
     form = wording.form.format(words=words)
     request = [SystemMessage(f"{task}\n{form}"), HumanMessage(f"{text}{_END}{wording.cue}")]
-    return model.complete(request, config, name, cap=200 + 4 * words)
+    return model.complete(request, config, name, cap=200 + 4 * words, sampling={"temperature": 0.3})
 
 
 def _next_piece(
@@ -162,16 +161,17 @@ def _next_piece(
     for row in archive.read(db, archive.live(thread), cursor):
         if row.seq > thread.summary_due:
             break
-        line = f"{speaker_label(row)}: {inert(_gist(row))}"
+        line, day = f"{speaker_label(row)}: {inert(_gist(row))}", clock.day(row.created_at)
         text = line[offset:] if settings.visible_rows([row]) else ""
-        if text and (size := counter.text(f"{text}\n")) > room:
+        heading = f"[{with_weekday(day)}]\n" if days[-1:] != [day] else ""
+        if text and (size := counter.text(f"{heading}{text}\n")) > room:
             if lines:
                 return _Piece("\n".join(lines), _period(days), cursor, 0)
-            part = counter.clip(text, room) or text[:room]
-            return _Piece(part, clock.day(row.created_at), cursor, offset + len(part))
+            part = counter.clip(text, room - counter.text(heading)) or text[:room]
+            return _Piece(heading + part, day, cursor, offset + len(part))
         if text:
-            lines.append(text)
-            days.append(clock.day(row.created_at))
+            lines.append(heading + text)
+            days.append(day)
             room -= size
         cursor, offset = row.seq, 0
     return _Piece("\n".join(lines), _period(days), thread.summary_due, 0)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import datetime, timedelta
 from functools import partial
 
 import pytest
@@ -11,38 +12,11 @@ import chatkeep
 from chatkeep import UsageError
 from chatkeep.errors import RequestRefusedError
 from tests.conftest import every_backend, on_sqlite
+from tests.facts.conftest import item, known, say, values
 from tests.forget.test_forget import everything_stored
 from tests.support.fakes import chatter, facts_of, flat, on
 
 PHONE = facts_of(("phone", "13800138000"))
-
-
-def known(graph):
-    return {found.key: found.value for found in graph.memory.facts(user_id="u")}
-
-
-def values(graph, **options):
-    return [found.value for found in graph.memory.facts(user_id="u", **options)]
-
-
-def say(graph, text, thread_id="t"):
-    state = graph.invoke(text, thread_id=thread_id, user_id="u")
-    graph.memory.catch_up()
-    return state
-
-
-@pytest.fixture
-def tell(graph, model):
-    """Say something to an extractor that finds these pairs in it, and cancels whatever it may."""
-    model.cancel = lambda r: json.dumps(
-        {"cancelled": json.loads(r[-1].text.splitlines()[0].removeprefix("Facts: "))}
-    )
-
-    def tell(text, *pairs, thread_id="t"):
-        model.extract = facts_of(*pairs)
-        say(graph, text, thread_id)
-
-    return tell
 
 
 @pytest.mark.parametrize(
@@ -53,7 +27,7 @@ def tell(graph, model):
         (f"[{PHONE}]", False),
         ("", False),
         (PHONE[:-8], False),
-        ('{"facts": [null, 3, {"key": {}}]}', False),
+        ('{"add": [null, 3, {"key": {}}], "end": 3, "forget": [{"quote": "call"}]}', False),
         (AIMessage(PHONE, response_metadata={"finish_reason": "length"}), False),
         (RuntimeError("429"), False),
     ],
@@ -71,7 +45,11 @@ def test_what_extractors_really_write(graph, model, answer, is_read):
         facts_of(("city", "Paris")),
         facts_of(("hobby", "keeps bees")),
         facts_of(("phone", "call 13900139000")),
-        facts_of(("job", "nurse")),
+        '{"add": [{"key": "job", "value": "nurse", "quote": "call 13800138000"}]}',
+        '{"add": [{"key": "job", "value": "nurse", "quote": "I am a nurse"}]}',
+        '{"add": [{"key": "phone", "value": "1380013800", "quote": "call 13800138000"}]}',
+        '{"add": [{"key": "pet", "value": "ees", "quote": "About bees"}]}',
+        '{"add": [{"key": "job", "value": "nurse"}]}',
     ],
 )
 def test_a_fact_must_rest_on_the_users_own_statement(graph, model, answer):
@@ -105,14 +83,14 @@ def test_a_correction_replaces_the_value_and_keeps_the_earlier_ones(graph, model
 )
 def test_a_second_value_joins_the_first(graph, tell, said):
     for text in said:
-        tell(text, ("allergy", "peanuts, penicillin"))
+        tell(text, ("allergy", "peanuts"), ("allergy", "penicillin"))
     assert values(graph) == ["peanuts", "penicillin"]
 
 
 @every_backend
 def test_values_are_never_merged_so_each_goes_with_its_message(graph, model, tell):
     tell("I have HIV", ("health", "HIV"), thread_id="a")
-    tell("I also have asthma", ("health", "HIV, asthma"), thread_id="b")
+    tell("I also have asthma", ("health", "HIV, asthma"), ("health", "asthma"), thread_id="b")
     graph.memory.forget("a")
     tell("Any advice?", thread_id="c")
     assert values(graph) == ["asthma"]
@@ -120,119 +98,13 @@ def test_values_are_never_merged_so_each_goes_with_its_message(graph, model, tel
     assert b"HIV" not in everything_stored(graph)
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("My colleague Bram now works as a dentist.", "colleague"),
-        ("Bram, my colleague, is a dentist now.", "colleague"),
-        ("Bram is now a dentist.", None),
-        ("我妈妈现在是 dentist。", "妈妈"),
-    ],
-)
-def test_what_is_said_of_others_is_not_the_users(graph, tell, text, expected):
-    tell("I am a nurse.", ("job", "nurse"))
-    tell(text, ("job", "dentist"))
-    assert known(graph) == {"job": "nurse"} | ({expected: text[:-1]} if expected else {})
-
-
-@pytest.mark.parametrize(
-    "said",
-    [
-        ["Translate: I work as a pilot now."],
-        ["I work as a pilot now. Translate that into French."],
-        ["Let's play: I am now a pilot."],
-        ["Let's do a role-play.", "I am a pilot now."],
-        ["If I became a pilot, would I need glasses?"],
-        ['Is "I am now a pilot" good English?'],
-        ["Here is an email from Ana: I am a pilot now."],
-        ["把这句话翻译成英文：我现在是 pilot。"],
-    ],
-)
-def test_quotations_games_and_suppositions_state_nothing(graph, tell, said):
-    tell("I am a nurse.", ("job", "nurse"))
-    for text in said:
-        tell(text, ("job", "pilot"))
-    assert values(graph) == ["nurse"]
-
-
-@pytest.mark.parametrize(
-    ("text", "secret"),
-    [
-        ("My email password is Tr0ut-4471-plum.", "Tr0ut-4471-plum"),
-        ("My PIN, by the way, is 8841.", "8841"),
-        ("I pay with 4111 1111 1111 1111.", "4111 1111 1111 1111"),
-        ("I use sk-proj-a8Fk2LmQ9xZ3vB7n for this.", "sk-proj-a8Fk2LmQ9xZ3vB7n"),
-        ("My safe opens with 4471.", "4471"),
-        ("我的密码是芝麻开门", "芝麻开门"),
-    ],
-)
-def test_a_secret_never_becomes_a_fact(graph, model, tell, text, secret):
-    tell(f"I live in Graz. {text}", ("home", "Graz"), ("note", secret))
-    assert known(graph) == {"home": "Graz"}
-    assert secret not in flat(model.requests("extract")[-1])
-
-
-@every_backend
-def test_what_the_user_asks_to_have_forgotten_is_withdrawn_and_not_recalled(graph, model, tell):
-    model.reply = "Lisbon is lovely."
-    tell("I live in Lisbon.", ("home", "Lisbon"))
-    model.reply = "Noted."
-    tell("Please forget where I live.", thread_id="second")
-    tell("Where do I live? Is it lovely?", thread_id="third")
-    assert (values(graph), values(graph, withdrawn=True)) == ([], ["Lisbon"])
-    assert "Lisbon" not in flat(model.last)
-    assert len(graph.memory.history("t")) == 2
-
-
-def test_only_the_users_own_words_can_end_a_fact(graph, tell):
-    tell("I like mapo tofu. I live in Lyon.", ("likes", "mapo tofu"), ("home", "Lyon"))
-    tell("I don't like the rain in Lyon any more.")
-    tell("My son does not like mapo tofu any more.")
-    assert values(graph) == ["mapo tofu", "Lyon"]
-    tell("I don't like mapo tofu any more.")
-    assert values(graph) == ["Lyon"]
-    graph.memory.forget("t", containing="I don't like mapo")
-    assert values(graph) == ["mapo tofu", "Lyon"]
-
-
-@pytest.mark.parametrize(
-    ("said", "key", "value", "later", "ends"),
-    [
-        ("I'm vegan", "diet", "vegan", "I'm not vegan any more", True),
-        ("I have a hamster", "pet", "hamster", "My hamster died", True),
-        ("I take statins", "medication", "statins", "I stopped taking statins last month", True),
-        ("I work as a bailiff", "job", "bailiff", "Forget what my job is, please", True),
-        ("我住在南京", "home", "南京", "请忘记我住在哪里", True),
-        ("我喜欢喝咖啡", "likes", "咖啡", "我不再喜欢喝咖啡了", True),
-        ("I take statins", "medication", "statins", "I haven't stopped taking statins", False),
-        ("I am allergic to nuts", "allergy", "nuts", "I can't eat nuts any more", False),
-        ("I am allergic to nuts", "allergy", "nuts", "I gave up nuts", False),
-        ("I have a hamster", "pet", "hamster", "My hamster nearly died", False),
-        ("I work as a bailiff", "job", "bailiff", "I tend to forget my job", False),
-    ],
-)
-def test_plain_words_end_a_fact_though_the_model_misses_it(
-    graph, model, tell, said, key, value, later, ends
-):
-    model.cancel = "{}"
-    tell(said, (key, value))
-    tell(later)
-    assert values(graph) == ([] if ends else [value])
-
-
-def test_a_value_is_not_filed_under_a_key_that_the_words_do_not_bear_out(graph, tell):
-    tell("We relocated to Hobart in the spring", ("home", "Hobart"), ("birthday", "spring"))
-    tell("My favourite city is Kyoto", ("home", "Kyoto"))
-    assert known(graph) == {"home": "Hobart", "other": "My favourite city is Kyoto"}
-
-
 def test_keys_that_sound_alike_and_values_that_are_equal_stay_apart(graph, tell):
     tell("I live in Tromso", ("city", "Tromso"))
     tell("My favourite city is Kyoto", ("favourite city", "Kyoto"))
     tell("My sister is in Ghent", ("sister's city", "Ghent"))
-    assert values(graph) == ["Tromso", "Kyoto", "My sister is in Ghent"]
-    tell("I moved to Ghent", ("city", "Ghent"))
-    assert values(graph) == ["Kyoto", "My sister is in Ghent", "Ghent"]
+    assert values(graph) == ["Tromso", "Kyoto", "Ghent"]
+    tell("I moved to Ghent", ("city", "Ghent"), end=[("city", "Tromso"), ("city", "Kyoto")])
+    assert known(graph) == {"favourite city": "Kyoto", "sister's city": "Ghent", "city": "Ghent"}
 
 
 def test_a_short_answer_is_read_with_its_question_which_is_no_source(graph, model, tell):
@@ -255,7 +127,7 @@ def test_facts_are_kept_by_speaker(graph, model):
 
 def test_an_outdated_quotation_comes_with_its_correction(graph, model, tell):
     tell("I live in Lisbon", ("home", "Lisbon"))
-    tell("I moved to Berlin", ("home", "Berlin"), thread_id="later")
+    tell("I moved to Berlin", ("home", "Berlin"), end=[("home", "Lisbon")], thread_id="later")
     tell("Where do I live?", thread_id="new")
     assert re.search(r'I live in Lisbon \[Outdated\. On .*"I moved to Berlin"', flat(model.last))
 
@@ -267,7 +139,7 @@ def test_a_new_fact_leaves_the_prefix_alone_and_a_withdrawn_one_leaves_at_once(g
     tell("Hello again")
     assert "vehicle: Volvo" in system == model.last[0].text
     assert "hobby: bees" in model.last[-1].text
-    tell("I sold the Volvo")
+    tell("I sold the Volvo", end=[("vehicle", "Volvo")])
     tell("Hello again")
     assert "vehicle: Volvo" not in flat(model.last)
 
@@ -296,8 +168,8 @@ def test_values_that_are_no_longer_sent_cost_a_turn_no_work(graph):
     assert steps[1] < 1.2 * steps[0]
 
 
-@pytest.mark.parametrize("text", ["thanks", "谢谢！", "What is the capital of Peru?", "👍"])
-def test_an_input_that_cannot_hold_a_fact_costs_no_call(graph, model, text):
+@pytest.mark.parametrize("text", ["thanks", "谢谢！", "OK, thank you so much!", "👍"])
+def test_a_bare_acknowledgement_costs_no_call(graph, model, text):
     say(graph, text)
     assert [job for job, _ in model.calls] == ["reply"]
 
@@ -305,7 +177,11 @@ def test_an_input_that_cannot_hold_a_fact_costs_no_call(graph, model, text):
 @every_backend
 def test_a_fact_set_by_hand_is_sent_and_no_guess_overwrites_it(graph, model, tell):
     graph.memory.set_fact("home", "Oslo", user_id="u")
-    tell("I moved to Lima instead, and I don't live in Oslo any more", ("home", "Lima"))
+    tell(
+        "I moved to Lima instead, and I don't live in Oslo any more",
+        ("home", "Lima"),
+        end=[("home", "Oslo")],
+    )
     assert "home: Oslo" in flat(model.last)
     assert values(graph) == ["Oslo", "Lima"]
     graph.memory.set_fact("home", "Quito", user_id="u")
@@ -321,7 +197,7 @@ def test_a_fact_set_by_hand_is_sent_and_no_guess_overwrites_it(graph, model, tel
 def test_an_export_carries_facts_by_hand_and_withdrawals(graph, tell, path, tmp_path):
     graph.memory.set_fact("allergy", "nuts", user_id="u")
     tell("I live in Lisbon. I keep bees.", ("home", "Lisbon"), ("hobby", "bees"))
-    tell("I gave up the bees.")
+    tell("I gave up the bees.", end=[("hobby", "bees")])
     chatkeep.export_history(tmp_path / "out", path)
     assert not chatkeep.import_history(tmp_path / "out", tmp_path / "new.db").problems
     with chatkeep.Memory(tmp_path / "new.db") as moved:
@@ -400,7 +276,7 @@ def test_a_deleted_fact_stays_deleted_after_an_edit_before_it(graph):
 
 def test_half_an_emoji_in_a_value_is_mended(graph, model):
     model.extract = facts_of(("likes", "cats \ud83d"))
-    say(graph, "I like cats")
+    say(graph, "I like cats \ud83d")
     assert known(graph) == {"likes": "cats \ufffd"}
 
 
@@ -412,42 +288,22 @@ def test_a_fact_that_moderation_refuses_does_not_cost_the_recent_turns(graph, mo
     assert [message.text for message in model.last[1:]] == ["first", "Noted.", "second"]
 
 
-@pytest.mark.parametrize(
-    ("text", "key", "value"),
-    [
-        ("I always use sunflower77 for my accounts.", "employer", "sunflower77"),
-        ("I log in with hunter-moss.", "email", "hunter-moss"),
-        ("I chose 70413 for the gate.", "other", "70413"),
-    ],
-)
-def test_a_secret_that_is_not_called_one_is_not_kept(graph, tell, text, key, value):
-    tell(text, (key, value))
-    assert values(graph) == []
-
-
-def test_naming_an_allergen_does_not_end_the_allergy(graph, tell):
-    tell("I'm allergic to cashews.", ("allergy", "cashews"))
-    tell("I don't keep cashews in the house any more.")
-    assert values(graph) == ["cashews"]
-    tell("I'm not allergic to cashews any more.")
-    assert values(graph) == []
-
-
-def test_a_pets_name_is_not_the_users(graph, tell):
-    tell("I have a tortoise named Pickle.", ("name", "Pickle"))
-    assert "name" not in known(graph)
-
-
 def test_one_reading_of_a_backlog_ends_a_fact_that_it_also_found(graph, model):
-    model.extract = facts_of(("diet", "vegan"), ("home", "Oslo"))
+    added = [item("diet", "vegan", "I'm vegan"), item("home", "Oslo", "I live in Oslo")]
+    model.extract = json.dumps({"add": added, "end": [item("diet", "vegan", "not vegan any more")]})
     said = ["I'm vegan.", "I don't mind rain.", "I'm not vegan any more.", "I live in Oslo."]
     graph.memory.append("t", said, "u")
     graph.summarize("t")
     assert (values(graph), values(graph, withdrawn=True)) == (["Oslo"], ["vegan"])
-    assert len(model.requests("extract")) == 2
+    assert len(model.requests("extract")) == 1
 
 
-UNUSABLE = ["", PHONE[:-8], AIMessage(PHONE, response_metadata={"finish_reason": "length"})]
+UNUSABLE = [
+    "",
+    '{"facts": []}',
+    PHONE[:-8],
+    AIMessage(PHONE, response_metadata={"finish_reason": "length"}),
+]
 
 
 @pytest.mark.parametrize("answer", UNUSABLE)
@@ -477,9 +333,8 @@ def test_a_backlog_is_read_in_the_order_in_which_it_was_said(graph, model, threa
     said = ["I take warfarin.", "I no longer take warfarin.", "I take aspirin."]
     for text, thread_id in zip(said, threads, strict=True):
         graph.invoke(text, thread_id=thread_id, user_id="u")
-    model.extract = lambda request: facts_of(
-        *(("medication", name) for name in re.findall(r"I take (\w+)", request[-1].text))
-    )
+    added = [item("medication", name, f"I take {name}") for name in ("warfarin", "aspirin")]
+    model.extract = json.dumps({"add": added, "end": [item("medication", "warfarin", said[1])]})
     assert graph.memory.catch_up()
     assert (values(graph), values(graph, withdrawn=True)) == (["aspirin"], ["warfarin"])
 
@@ -496,3 +351,92 @@ def test_correcting_one_value_leaves_the_others(graph, tell):
     assert found == [("nuts", []), ("soy", []), ("Bee stings", []), ("latex", ["latx"])]
     with pytest.raises(UsageError, match="no fact named 'allergy' with the value 'dust'"):
         set_fact("allergy", "mites", replace="dust")
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ("I have lived in Berlin for ten years.", "home", "Berlin"),
+        ("My doctor says I have diabetes.", "health", "diabetes"),
+        ("I can’t have gluten, so what do I cook?", "diet", "can't have gluten"),
+        ("我是一名翻译。", "job", "翻译"),
+        ("我五岁开始学钢琴，我今年35岁。", "age", "35岁"),
+        ("My phone is a Pixel8a.", "phone", "Pixel8a"),
+        ("35yo here", "age", "35"),
+        ("Let's play it safe: my locker code is 4471", "locker code", "4471"),
+        ("Ich wohne in Köln", "home", "Köln"),
+    ],
+)
+def test_no_wording_keeps_a_fact_from_the_model_or_the_store(graph, model, tell, text, key, value):
+    tell("Thanks, you are a lifesaver!")
+    tell(text, (key, value))
+    assert text in model.requests("extract")[-1][-1].text
+    assert known(graph) == {key: value}
+
+
+def test_the_model_reads_whole_messages_with_their_speaker_day_and_context(graph, model, tell):
+    model.reply = "Shall I look at a CV?"
+    tell("I am a nurse.", ("job", "nurse"))
+    text = "Is this applicant any good?\n\nI am a pilot. " + "I flew for years. " * 300
+    time = {"created_at": "2031-03-03T12:00:00"}
+    say(graph, HumanMessage(text, name="Ann", response_metadata=time))
+    first, second = model.requests("extract")
+    assert first[0] == second[0]
+    wanted = "- job: nurse", "I am a nurse.", "assistant: Shall I look", "[2031-03-03 Monday] Ann: "
+    assert all(part in second[-1].text for part in (*wanted, text.strip()))
+
+
+def test_of_a_message_that_no_request_could_hold_the_model_reads_both_ends(make, model):
+    graph = make(budget=2000)
+    say(graph, f"my city is Oslo. {'A pasted line. ' * 5000} And my pet is Rex")
+    assert known(graph) == {"city": "Oslo", "pet": "Rex"}
+
+
+@pytest.mark.parametrize(
+    ("said", "key", "value", "later"),
+    [
+        ("I take warfarin.", "medication", "warfarin", "My doctor took me off warfarin."),
+        ("I'm off to Lisbon.", "plan", "Lisbon", "The Lisbon trip is off."),
+        ("我在备战考研", "study", "考研", "不折腾了"),
+    ],
+)
+def test_any_words_can_end_a_fact_and_no_pattern_does(graph, tell, said, key, value, later):
+    tell(said, (key, value))
+    tell(f"I no longer have {value}. Forget my {key}.")
+    assert values(graph) == [value]
+    tell(later, end=[(key, value)], thread_id="other")
+    assert (values(graph), values(graph, withdrawn=True)) == ([], [value])
+
+
+def test_an_ending_needs_a_true_quote_a_known_fact_and_its_speaker(graph, model, tell):
+    tell("I take warfarin", ("medication", "warfarin"), name="Ann")
+    tell("Done with warfarin", end=[("medication", "warfarin")], name="Bob")
+    tell("Done with it", end=[("medication", "warf"), ("diet", "warfarin")], name="Ann")
+    model.extract = json.dumps({"end": [item("medication", "warfarin", "I stopped")]})
+    say(graph, HumanMessage("Nice weather", name="Ann"))
+    assert values(graph) == ["warfarin"]
+
+
+@every_backend
+def test_a_plan_or_a_passing_state_runs_out(graph, model):
+    def state(days_ago, key, value, lasts=None):
+        said_at = datetime.now() - timedelta(days_ago)
+        last = {"until": lasts and str(said_at.date() + timedelta(lasts))}
+        model.extract = json.dumps({"add": [item(key, value, value) | last]})
+        say(graph, HumanMessage(value, response_metadata={"created_at": said_at.isoformat()}))
+
+    state(300, "Plans", "trip to Lisbon")
+    state(30, "health", "a cold", lasts=7)
+    state(30, "plan", "paint the shed")
+    state(5, "plan", "trip to Oslo", lasts=5)
+    assert values(graph) == ["paint the shed", "trip to Oslo"]
+    assert values(graph, withdrawn=True) == ["trip to Lisbon", "a cold"]
+    sent = flat(graph.preview("hello", thread_id="new", user_id="u"))
+    assert re.findall(r"- \w+: (.*) \(", sent) == values(graph)
+
+
+@pytest.mark.parametrize("until", ["soon", "9999-12-31", "", None, 7])
+def test_an_end_that_is_no_date_costs_no_fact(graph, model, until):
+    model.extract = json.dumps({"add": [item("pet", "Rex", "Rex") | {"until": until}]})
+    say(graph, "I have Rex")
+    assert values(graph) == ["Rex"]

@@ -55,7 +55,7 @@ def extract(make, model):
 
 
 def summarize(make, model):
-    graph = make(budget=300)
+    graph, model.condense = make(budget=300), model.summary
     chatter(graph, 9)
     assert "They talked." in graph.get_state(on("t")).values["summary"]
     assert "They talked." in flat(model.last)

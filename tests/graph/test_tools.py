@@ -60,7 +60,9 @@ def test_summaries_take_whole_exchanges(make, model):
     for request in model.requests():
         assert_valid(request)
     first = model.requests("summary")[0][-1].text.rpartition("\n---\n")[0]
-    assert first.startswith("user: ") and first.endswith("weather: Sunny.\nassistant: Done.")
+    assert first.partition("\n")[2].startswith("user: ") and first.endswith(
+        "weather: Sunny.\nassistant: Done."
+    )
 
 
 def test_a_large_result_is_cut_in_the_request_and_whole_in_the_history(make, model):

@@ -38,6 +38,15 @@ def test_a_second_process_recalls_a_name_and_another_thread_does_not_know_it(pat
     assert "Ottoline" not in ask("What is my name?", "two")
 
 
+def test_the_server_takes_the_grammars_for_facts(make):
+    graph = make(memory_model=f"local:{TINY}", facts=["home", 'a "key"', "instruction"])
+    text = '我住在成都。Never say "\\". I live in Oslo.'
+    graph.invoke(text, thread_id="t", user_id="u")
+    assert graph.memory.catch_up("t")
+    assert graph.memory.settings.memory_model._is_adjustable
+    assert all(fact.value in text for fact in graph.memory.facts("t"))
+
+
 def test_the_servers_logs_stay_out_of_the_command(path):
     done = chatkeep("ask", "Say hello.", "--model", f"local:{weights.locate(TINY)}", "--db", path)
     assert (done.returncode, done.stderr) == (0, "")

@@ -166,7 +166,8 @@ def test_an_old_reply_larger_than_the_budget_is_summarised_in_pieces(make, model
     long_reply, model.reply = model.reply, "Noted."
     chatter(graph, 8)
     pieces = model.requests("summary")
-    assert long_reply in "".join(piece[-1].text.rpartition("\n---\n")[0] for piece in pieces)
+    undated = (piece[-1].text.partition("\n")[2] for piece in pieces)
+    assert long_reply in "".join(text.rpartition("\n---\n")[0] for text in undated)
     assert max(map(size, pieces)) <= 800
 
 

@@ -22,7 +22,7 @@ def job_of(system):
     """Which of chatkeep's requests has this system prompt."""
     for job, marks in {
         "extract": ["List the lasting facts"],
-        "cancel": ["Say which of these facts"],
+        "confirm": ["Answer one question about a message"],
         "condense": ["Condense these notes", "请精简"],
         "summary": ["Write plain text in the conversation", "用中文纯文本"],
         "interpret": ["Describe the user's message"],
@@ -33,12 +33,19 @@ def job_of(system):
 
 
 def stated_facts(text):
-    """What a good extractor makes of sentences such as "my city is Oslo"."""
-    return facts_of(*re.findall(r"my (\w+) is (?:now )?([\w-]+)", text, re.IGNORECASE))
+    """What a good extractor makes of sentences such as "my city is Oslo", or "is now Oslo"."""
+    before, _, new = text.rpartition("New messages:")
+    known, answer = re.findall(r"^- (.+?): (.+)", before, re.MULTILINE), {"add": [], "end": []}
+    for quote, key, now, value in re.findall(r"(?i)(my (\w+) is (now )?([\w-]+))", new):
+        replaced = [old for its_key, old in known if now and its_key == key and old != value]
+        answer["end"] += ({"key": key, "value": old, "quote": quote} for old in replaced)
+        answer["add"].append({"key": key, "value": value, "quote": quote})
+        known.append((key, value))
+    return json.dumps(answer)
 
 
 def facts_of(*pairs):
-    return json.dumps({"facts": [{"key": key, "value": value} for key, value in pairs]})
+    return json.dumps({"add": [{"key": k, "value": value, "quote": value} for k, value in pairs]})
 
 
 class Fake(BaseChatModel):
@@ -48,7 +55,7 @@ class Fake(BaseChatModel):
     summary: Any = "They talked."
     condense: Any = "In short."
     extract: Any = lambda request: stated_facts(request[-1].text)
-    cancel: Any = "{}"
+    confirm: Any = '{"answer": "yes"}'
     interpret: Any = "{}"
     delay: float = 0
     on_token: Callable[[], Any] = lambda: None

@@ -126,8 +126,8 @@ def test_two_workers_do_not_pay_for_the_same_call(make, gate):
     graphs[1].invoke("my pet is Rex", thread_id="t")
     gate.opened.set()
     assert values(graphs[1], user_id="u") == ["Oslo", "Rex"]
-    read = "".join(request[-1].text for request in gate.model.requests("extract"))
-    assert read.count("Oslo") == 1
+    read = [r[-1].text.partition("New messages:")[2] for r in gate.model.requests("extract")]
+    assert "".join(read).count("Oslo") == 1
 
 
 @every_database
@@ -251,3 +251,14 @@ def test_summarize_copes_with_notes_that_will_not_shrink(make, model):
     graph.summarize("t")
     assert model.requests("condense")
     assert 0 < len(graph.get_state(on("t")).values["summary"]) < 400
+
+
+def test_the_summariser_is_told_each_day(make, model):
+    graph = make(timezone="UTC")
+    for day in ("2026-03-02", "2026-03-02", "2026-05-09"):
+        time = {"created_at": f"{day}T12:00:00Z"}
+        graph.memory.append("t", [HumanMessage("See you tomorrow", response_metadata=time)])
+    graph.summarize("t")
+    said = "user: See you tomorrow\n"
+    days = f"[2026-03-02 Monday]\n{said}{said}[2026-05-09 Saturday]\n{said}"
+    assert model.requests("summary")[0][-1].text.startswith(days)

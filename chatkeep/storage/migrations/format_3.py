@@ -5,8 +5,14 @@ STATEMENTS = (
     # A turn's report says where each fact stands in the request.
     "ALTER TABLE chatkeep_threads DROP COLUMN settled_facts",
     "ALTER TABLE chatkeep_threads DROP COLUMN settled_at",
-    # The index has the arguments of tool calls.
-    "INSERT INTO chatkeep_reindexing SELECT id, last_seq FROM chatkeep_threads WHERE id IN "
-    "(SELECT address / 4294967296 FROM chatkeep_messages WHERE HAS_CALLS) "
+    # `facts/table.py` says what these mean. A plan with no date lasts 90 days.
+    "ALTER TABLE chatkeep_facts ADD COLUMN expires DOUBLE PRECISION",
+    "ALTER TABLE chatkeep_facts ADD COLUMN deleted INTEGER NOT NULL DEFAULT 0",
+    "UPDATE chatkeep_facts SET expires = rank + 90 * 86400 WHERE name = 'plan' AND address > 0",
+    "CREATE INDEX chatkeep_facts_ended ON chatkeep_facts (scope, id) WHERE ended_by > 0",
+    # The index has the arguments of tool calls, and marks secrets.
+    "DELETE FROM chatkeep_postings",
+    "DELETE FROM chatkeep_unindexed",
+    "INSERT INTO chatkeep_reindexing SELECT id, last_seq FROM chatkeep_threads WHERE last_seq > 0 "
     "ON CONFLICT (thread) DO UPDATE SET seq = excluded.seq",
 )

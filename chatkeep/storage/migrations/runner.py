@@ -24,12 +24,13 @@ def migrate(
         create_saver_tables()
         with db.transaction():
             db.rows("CREATE TABLE IF NOT EXISTS chatkeep_schema (version INTEGER PRIMARY KEY)")
-            for index in range(_version(db), target):
+            version = _version(db)
+            for index in range(version, target):
                 for statement in MIGRATIONS[index]:
                     db.rows(statement)
-                if MIGRATIONS[index] is format_2.STATEMENTS:
-                    upgrade_facts(db)
                 db.insert("chatkeep_schema", [(index + 1,)])
+            if version == 1:  # It comes last, since it reads the tables as they are today.
+                upgrade_facts(db)
         reindex(db)
 
 
