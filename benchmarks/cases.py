@@ -126,7 +126,8 @@ def main() -> None:
             for name, row in found.items()
         ),
     )
-    conclude({f"{name}: no worse than plain BM25": row[2] >= row[1] for name, row in found.items()})
+    targets = dict(zip(found, (100, 95, 100, 75), strict=True))
+    conclude({f"{name}: {least}%": found[name][2] >= least for name, least in targets.items()})
 
 
 if __name__ == "__main__":

@@ -1,7 +1,11 @@
 """The public data sets, which you supply.
 
-LoCoMo: Maharana et al., 2024, CC BY-NC 4.0. BEAM: Tavakoli et al., 2025. Each is labelled by its
-authors. The ranker is fitted on the first conversations of each, and the others are held out.
+LoCoMo: Maharana et al., 2024, CC BY-NC 4.0. BEAM: Tavakoli et al., 2025. RealMemBench: Bian et al.,
+2026, Apache-2.0. Each is labelled by its authors. The first conversations of each are for tuning,
+and the others are held out.
+
+realmem2.json is a list of people, each a list of threads with an `id`, a `date` and `messages`. A
+user message's `gold` lists the ids of the threads that its answer needs.
 """
 
 import argparse
@@ -24,7 +28,9 @@ class Conversation:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, help="the folder with locomo10.json and beam5.json")
+    parser.add_argument(
+        "data", type=Path, help="the folder with locomo10.json, beam5.json and realmem2.json"
+    )
 
 
 def both(folder: Path) -> dict[str, list[Conversation]]:

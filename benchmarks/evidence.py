@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Sequence
 from statistics import mean
 from typing import Any
@@ -11,6 +12,7 @@ from langchain_core.messages import BaseMessage
 import chatkeep
 from benchmarks.common import InstantModel
 from benchmarks.data import Conversation
+from chatkeep.models.providers import DEFAULT_RECALL
 from chatkeep.models.tokens import TokenCounter
 
 BUDGET = 4000
@@ -19,10 +21,18 @@ BUDGET = 4000
 Method = Callable[[Conversation], Callable[[str], str]]  # Gives the request for a question.
 
 
-def score(method: Method, conversation: Conversation) -> list[float]:
-    request_for = method(conversation)
-    requests = ((request_for(question), gold) for question, gold in conversation.questions)
-    return [mean(text in request for text in gold) for request, gold in requests]
+def score(
+    method: Method, conversation: Conversation, times: list[float] | None = None
+) -> list[float]:
+    """The seconds that each request took are added to `times`."""
+    request_for, scores = method(conversation), []
+    for question, gold in conversation.questions:
+        start = time.perf_counter()
+        request = request_for(question)
+        if times is not None:
+            times.append(time.perf_counter() - start)
+        scores.append(mean(text in request for text in gold))
+    return scores
 
 
 def percent(scores: Iterable[Sequence[float]]) -> float:
@@ -57,6 +67,15 @@ def plain_bm25(conversation: Conversation) -> Callable[[str], str]:
         return recent + _fill((conversation.messages[row - 1] for (row,) in rows), BUDGET // 2)
 
     return request_for
+
+
+def beside_recent(
+    conversation: Conversation, search: Callable[[str], list[int]]
+) -> Callable[[str], str]:
+    """The messages that `search` numbers, best first, in the room that chatkeep's excerpts get."""
+    recent = _fill(reversed(conversation.messages), BUDGET - DEFAULT_RECALL)
+    said = conversation.messages
+    return lambda question: recent + _fill((said[n] for n in search(question)), DEFAULT_RECALL)
 
 
 def with_chatkeep(db: str = ":memory:", **options: Any) -> Method:

@@ -17,8 +17,8 @@ from chatkeep.search import ranking
 from chatkeep.search.features import Features
 from chatkeep.search.lookup import Lookup
 from chatkeep.search.query import query_for
-from chatkeep.storage import threads
-from chatkeep.turn.recall import ranker, speakers
+from chatkeep.turn.recall import meaning_of, ranker, speakers
+from chatkeep.turn.turn import Turn
 
 CANDIDATES = 300  # As for a full allowance.
 SHARES = {"LoCoMo": 0.8, "BEAM": 0.2}  # Of the loss.
@@ -33,14 +33,15 @@ class Example(NamedTuple):
 def examples(talk: data.Conversation, embeddings: str | None) -> Iterator[Example]:
     with chatkeep.Memory(":memory:", embeddings=embeddings) as memory:
         memory.append("t", talk.messages)
-        turn = memory.turn("t").read(threads.named(memory.db, "t"))
+        base = Turn(memory, "t").read().base
         for question, gold in talk.questions:
-            query = query_for(question, speakers=speakers(turn))
-            matches = Lookup(memory.db, turn.thread).find(query)
-            found = ranker(turn, query, matches, range(0)).candidates(CANDIDATES)
+            query = query_for(question, speakers=speakers(base))
+            matches = Lookup(memory.db, base.thread).find(query)
+            meaning = meaning_of(base, question, range(0))
+            found = ranker(base, query, matches, range(0), meaning).candidates(CANDIDATES)
             wanted = [
                 (e.source.text in gold) * len(e.text) / len(e.source.text) / len(gold)
-                for e, _ in found
+                for e, _, _ in found
             ]
             if any(wanted):
                 yield Example(np.array([c.features for c in found], float), np.array(wanted))

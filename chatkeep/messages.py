@@ -85,6 +85,11 @@ def as_messages(value: Any) -> list[BaseMessage]:
     return [message_chunk_to_message(message) for message in messages]
 
 
+def added_by(update: Any) -> list[BaseMessage]:
+    """The messages of a state update, such as a tool's `Command` carries."""
+    return as_messages(update.get("messages", []) if isinstance(update, dict) else [])
+
+
 def _is_pair(value: Any) -> bool:
     roles = ("human", "user", "ai", "assistant", "system", "developer")
     return isinstance(value, tuple) and len(value) == 2 and value[0] in roles

@@ -36,6 +36,8 @@ def search(
     thread: AnyThread = None,
     user: User = None,
     limit: Annotated[int, typer.Option(min=1, help="Most messages to show.")] = 20,
+    since: Annotated[str | None, typer.Option(metavar="DAY", help="As in 2026-05-08.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="DAY", help="The last day.")] = None,
     db: Db = None,
     json: Json = False,
 ) -> None:
@@ -47,7 +49,7 @@ def search(
         thread = options.thread_or_user(memory, thread, user)
         if embedder := options.environment(db=db).embedder:
             memory.settings = memory.settings.changed(resolved({"embeddings": embedder}))
-        found = memory.search(query, thread, user, limit=limit)
+        found = memory.search(query, thread, user, limit=limit, since=since, until=until)
     if json:
         print_json(views.as_records(found))
     else:

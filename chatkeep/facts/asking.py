@@ -55,8 +55,9 @@ class Reader:
         taken = self.counter.message(self.prompt) + 2 * MESSAGE_TOKENS + _HEADINGS
         return max(self.limit - taken, _LEAST_ROOM)
 
-    def lines(self, said: Said) -> str:
-        return questions.message_lines(said, speaker_label(said.source))
+    def lines(self, said: Said, earlier: list[Said]) -> str:
+        starts_day = not earlier or earlier[-1].day != said.day
+        return questions.message_lines(said, speaker_label(said.source), starts_day)
 
     def proposals(self, batch: list[Said], known: list[Fact]) -> Mapping[str, Any]:
         """The model's answer, as yet unchecked."""
@@ -75,7 +76,8 @@ class Reader:
 
     def _question(self, batch: list[Said], known: list[Fact], room: int) -> str:
         for_facts = min(self._size(map(questions.fact_line, known)), room // 4)
-        lines = [self.shortened(self.lines(said), room - for_facts) for said in batch]
+        lines = [self.lines(said, batch[:position]) for position, said in enumerate(batch)]
+        lines = [self.shortened(line, room - for_facts) for line in lines]
         room -= self._size(lines)
         shown = self._first_that_fit(_by_relevance(known, batch), room)
         room -= self._size(map(questions.fact_line, shown))

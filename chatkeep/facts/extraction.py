@@ -116,7 +116,7 @@ def _first_batch(
     batch, room = list[Said](), reader.room * 3 // 4
     for said in messages:
         if said.source.seq > cursor and not is_bare_acknowledgement(said.text):
-            room -= reader.counter.text(f"{reader.lines(said)}\n")
+            room -= reader.counter.text(f"{reader.lines(said, batch)}\n")
             if batch and (
                 len(batch) == reader.at_once
                 or room < 0

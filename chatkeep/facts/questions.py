@@ -134,9 +134,10 @@ def fact_line(fact: Fact) -> str:
     return inert(f"- {fact.key}: {fact.value}")
 
 
-def message_lines(said: Said, speaker: str) -> str:
+def message_lines(said: Said, speaker: str, starts_day: bool) -> str:
     reply = f"assistant: {inert(said.reply_before)}\n" if said.reply_before else ""
-    return f"{reply}[{with_weekday(said.day)}] {speaker}: {inert(said.text)}"
+    day = f"[{with_weekday(said.day)}]\n" if starts_day else ""
+    return f"{day}{reply}{speaker}: {inert(said.text)}"
 
 
 def about(known: Sequence[Fact], before: str, lines: Sequence[str]) -> str:

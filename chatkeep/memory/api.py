@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import Context
-from datetime import timedelta, tzinfo
+from datetime import date, timedelta, tzinfo
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self, Unpack
 from weakref import WeakKeyDictionary
@@ -38,8 +38,10 @@ from chatkeep.messages import (
     checked_user,
     well_formed,
 )
+from chatkeep.request.clock import Clock
 from chatkeep.search import index
 from chatkeep.search.finding import find
+from chatkeep.search.periods import between
 from chatkeep.storage import archive, threads, tree
 from chatkeep.storage.database import Database, Location
 from chatkeep.storage.locks import Lease
@@ -235,9 +237,12 @@ class Memory:
         user_id: str | None = None,
         *,
         limit: int = 20,
+        since: date | str | None = None,
+        until: date | str | None = None,
         everywhere: bool = False,
     ) -> list[BaseMessage]:
         """Matching messages, best first. `response_metadata` has their time and thread."""
+        within, clock = between(since, until), Clock.at(self.settings.timezone)
         if everywhere and (thread_id, user_id) != (None, None):
             raise UsageError("everywhere=True goes with no thread_id or user_id.")
         thread = None if everywhere else self._scope(thread_id, user_id)
@@ -246,7 +251,17 @@ class Memory:
             if self.vectors:  # Imported messages have no vectors until their first turn.
                 self.upkeep.run_inline(Job("embed", thread.name, thread.scope, self.settings))
         meaning = self.vectors.nearest(thread, query, _NEAREST_FOUND) if self.vectors else {}
-        rows = find(self.db, thread, query, thread_id is not None, max(limit, 0), meaning)
+        rows = find(
+            self.db,
+            thread,
+            query,
+            thread_id is not None,
+            max(limit, 0),
+            meaning,
+            within,
+            clock.today,
+            clock.day,
+        )
         names = threads.names(self.db, [row.address // THREAD_SPAN for row in rows])
         found = [row.dated() for row in rows]
         for row, message in zip(rows, found, strict=True):

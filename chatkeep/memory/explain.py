@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from chatkeep.facts import table as fact_table
+from chatkeep.search.excerpt import Excerpt
+from chatkeep.search.secrets import without_secrets
 from chatkeep.storage import archive, reports, threads, tree
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import THREAD_SPAN, Fact, Thread
@@ -52,10 +54,15 @@ def from_report(
 ) -> Explanation:
     rows = archive.load(db, [address for address, _, _ in report["recalled"]])
     names = threads.names(db, [address // THREAD_SPAN for address in rows])
-    recalled = [
-        Quotation(row.described[start:end], row.speaker, row.created_at, name, row.uid)
+    excerpts = [
+        Excerpt(rows[address], start, end, "", elsewhere=address // THREAD_SPAN != thread.id)
         for address, start, end in report["recalled"]
-        if (row := rows.get(address)) and (name := names.get(address // THREAD_SPAN)) is not None
+        if address in rows and address // THREAD_SPAN in names
+    ]
+    recalled = [
+        Quotation(e.text, row.speaker, row.created_at, names[row.address // THREAD_SPAN], row.uid)
+        for e in without_secrets(db, thread.scope, excerpts)
+        for row in [e.source]
     ]
     sent = fact_table.select(
         db, thread.scope, "f.id IN LIST(?) ORDER BY f.id", report.get("facts", [])

@@ -5,20 +5,36 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 
+from chatkeep.errors import UsageError
 from chatkeep.request import quoting
 from chatkeep.request.prompt import READ_MEMORY
-from chatkeep.turn import reading
+from chatkeep.search.periods import between
+from chatkeep.turn import reading, searching
 from chatkeep.turn.current_turn import turn_of
-from chatkeep.turn.recall import excerpts
 
 
 @tool
-def search_memory(query: str, config: RunnableConfig) -> str:
-    """Search earlier conversations with this user. Give a few keywords or a date."""
-    base = turn_of(config).base  # The scope is the run's, so the model cannot choose another.
-    if not (found := excerpts(base, query, 12)):
-        return "Nothing was found."
-    return quoting.quotation(quoting.in_order(found), base.presenter.clock.today)
+def search_memory(
+    query: str,
+    config: RunnableConfig,
+    since: str | None = None,
+    until: str | None = None,
+    page: int = 1,
+) -> str:
+    """Search earlier conversations with this user by a few keywords.
+
+    since and until (YYYY-MM-DD) limit the days, and then the query may be empty.
+    """
+    turn = turn_of(config)  # The scope is the run's, so the model cannot choose another.
+    try:
+        within = between(since, until)
+    except UsageError as error:
+        return str(error)
+    request = turn.request
+    can_read = bool(request and request.frame and request.frame.can_read)
+    # A chain decides for itself how much of its history the model gets.
+    sent = request.messages if request and request.frame and not request.is_for_chain else []
+    return searching.page_of(turn.base, query, within, page, sent, can_read)
 
 
 @tool(description=READ_MEMORY, response_format="content_and_artifact")

@@ -11,7 +11,6 @@ from langchain_core.messages import (
     BaseMessage,
     ToolCall,
     ToolMessage,
-    convert_to_messages,
 )
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
@@ -19,7 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from chatkeep.errors import ToolLimitError
-from chatkeep.messages import identified, last_turn, storable
+from chatkeep.messages import added_by, identified, last_turn, storable
 from chatkeep.nodes.run import Run, run_of
 from chatkeep.nodes.state import State, Update
 from chatkeep.request.repair import tool_calls
@@ -108,7 +107,7 @@ def _with_results(state: State | list[ToolCall], run: Run, output: Any) -> Updat
         if isinstance(update, Command) and update.graph == Command.PARENT:
             results += [message for message in _hand_off(run, update) if message.id not in taken]
         else:
-            results += _messages(update.update if isinstance(update, Command) else update)
+            results += added_by(update.update if isinstance(update, Command) else update)
     results = identified(map(storable, results), taken)
     run.turn.tools_finished(results)
     run.has_unsaved_work = True
@@ -117,15 +116,10 @@ def _with_results(state: State | list[ToolCall], run: Run, output: Any) -> Updat
 
 def _hand_off(run: Run, command: Command[Any]) -> list[BaseMessage]:
     """The parent gets the same ids as the archive, so that its copy is recognised later."""
-    if messages := identified(_messages(command.update), ()):
+    if messages := identified(added_by(command.update), ()):
         command = replace(command, update={**cast(Update, command.update), "messages": messages})
     run.hand_off(command)
     return messages
-
-
-def _messages(update: Any) -> list[BaseMessage]:
-    given = update.get("messages", []) if isinstance(update, dict) else []
-    return convert_to_messages(given if isinstance(given, list) else [given])
 
 
 def _failure(call_id: str | None, text: str) -> BaseMessage:

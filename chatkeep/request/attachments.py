@@ -8,7 +8,7 @@ from chatkeep.models.tokens import TokenCounter
 from chatkeep.request import quoting
 from chatkeep.request.clock import weekday
 from chatkeep.request.layout import Attachment, Passage, Report, references
-from chatkeep.search.ranking import Excerpt
+from chatkeep.search.excerpt import Excerpt
 from chatkeep.storage.records import Fact
 
 _LONGEST_TOKEN = 8  # In characters, on average over any passage.
@@ -46,12 +46,11 @@ class Attacher:
     def attachment(
         self, day: str, fact_ids: Iterable[int] = (), excerpts: Sequence[Excerpt] = ()
     ) -> Attachment:
-        """A quotation says what day it is. Without one, a `day` gets a line of its own."""
         ids = [number for number in fact_ids if number in self.recalled.facts]
         texts = {
-            "prompt": f"Today is {weekday(day)} {day}." if day and not excerpts else "",
+            "prompt": f"Today is {weekday(day)} {day}." if day else "",
             "facts": quoting.fact_list([self.recalled.facts[number] for number in ids]),
-            "recalled": quoting.quotation(excerpts, day, self.with_refs) if excerpts else "",
+            "recalled": quoting.quotation(excerpts, self.with_refs) if excerpts else "",
         }
         texts = {part: text for part, text in texts.items() if text}
         return Attachment(day, ids, excerpts, texts, {p: self.size(t) for p, t in texts.items()})
@@ -110,31 +109,43 @@ class Attacher:
         return taken
 
     def excerpts(
-        self, room: int, day: str, is_shown: Callable[[Excerpt], bool], sent: Sequence[Excerpt] = ()
+        self, room: int, is_shown: Callable[[Excerpt], bool], sent: Sequence[Excerpt] = ()
     ) -> list[Excerpt]:
         """The best that fit. One that has been `sent` takes its room, and is not sent again."""
-        room -= self.size(quoting.quotation([], day, self.with_refs))
         chosen: list[Excerpt] = []
-        days, texts = set(), set()
-        for excerpt in self.recalled.excerpts:
+        waiting = [excerpt for excerpt in self.recalled.excerpts if not is_shown(excerpt)]
+        for _ in range(2):  # Lines count for more apart than together, which leaves some room.
+            taken = self.size(quoting.quotation(quoting.in_order(chosen), self.with_refs))
+            waiting = self._fill(chosen, waiting, room - taken)
+        return quoting.in_order(missing(chosen, sent))
+
+    def _fill(self, chosen: list[Excerpt], offered: list[Excerpt], room: int) -> list[Excerpt]:
+        """Add those that fit, and return the others."""
+        sittings, texts = set(map(quoting.sitting, chosen)), {excerpt.text for excerpt in chosen}
+        addresses, left = {excerpt.source.address for excerpt in chosen}, list[Excerpt]()
+        for excerpt in offered:
             if chosen and excerpt.end - excerpt.start > room * _LONGEST_TOKEN:
+                left.append(excerpt)
                 continue
-            if is_shown(excerpt) or excerpt.text in texts:
+            if excerpt.text in texts:
                 continue
-            sitting = quoting.sitting(excerpt)
-            heading = "" if sitting in days else f"{quoting.heading(excerpt, 1)}\n"
+            sitting, address = quoting.sitting(excerpt), excerpt.source.address
+            heading = f"{quoting.GAP}\n" * addresses.isdisjoint(range(address - 1, address + 2))
+            heading = heading if sitting in sittings else f"{quoting.heading(excerpt, 1)}\n"
             size = self._line_size(heading, excerpt)
-            if (
-                size > room and not chosen
-            ):  # On a very small budget, part of the best beats nothing.
+            # On a very small budget, part of the best beats nothing.
+            if size > room and not chosen:
                 excerpt = _narrowed(excerpt, self.recalled.query, room / size)
                 size = self._line_size(heading, excerpt)
-            if size <= room and excerpt.text.strip():
+            if size > room:
+                left.append(excerpt)
+            elif excerpt.text.strip():
                 room -= size
                 chosen.append(excerpt)
-                days.add(sitting)
+                sittings.add(sitting)
+                addresses.add(address)
                 texts.add(excerpt.text)
-        return quoting.in_order(missing(chosen, sent))
+        return left
 
     def _line_size(self, heading: str, excerpt: Excerpt) -> int:
         line = quoting.excerpt_line(excerpt, with_ref=self.with_refs)
@@ -145,7 +156,11 @@ def missing(found: Sequence[Excerpt], sent: Sequence[Excerpt]) -> list[Excerpt]:
     spans: dict[int, list[range]] = {}
     for excerpt in sent:
         spans.setdefault(excerpt.source.address, []).append(range(excerpt.start, excerpt.end))
-    return [e for e in found if not any(e.start in s for s in spans.get(e.source.address, ()))]
+    return [
+        e
+        for e in found
+        if not any(e.start in s and e.end - 1 in s for s in spans.get(e.source.address, ()))
+    ]
 
 
 def _narrowed(excerpt: Excerpt, query: Mapping[str, float], fraction: float) -> Excerpt:

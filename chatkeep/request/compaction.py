@@ -17,6 +17,7 @@ _RECENT_RESULTS = 1 / 10
 _MANY_STEPS = 1 / 8  # Once their stubs take this much, three quarters of them go,
 _FEW_TOKENS = 1200  # but on a small budget they may take these.
 _WORTH_SHORTENING = 1 / 8
+_GIST = 150  # Tokens. Of the turn before last, even so few are worth keeping.
 
 
 def essentials(history: History, room: int, unsigned: int, recall: int) -> Marks:
@@ -118,7 +119,8 @@ class Compaction:
             return layout.marked(oldest_limit=self.smallest.marks.oldest_limit)
         spare = int((fullness - min(self._fullness(layout), 1)) * self._room)
         older = [position for position in starts if position < layout.marks.first]
-        if older and spare > self.limit * _WORTH_SHORTENING:
+        is_near = older[-1:] == [turn.position for turn in past[-2:-1]]
+        if older and spare > min(self.limit * _WORTH_SHORTENING, _GIST if is_near else spare):
             shortened = layout.marked(first=older[-1], oldest_limit=spare * 7 // 8)
             return shortened if self._fullness(shortened) <= fullness else layout
         return layout

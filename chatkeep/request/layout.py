@@ -15,7 +15,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from chatkeep.request.cuts import Cutter, Sized, call_line, steps_ref
 from chatkeep.request.repair import Repairer
 from chatkeep.request.window import ShownTurn, Step, total
-from chatkeep.search.ranking import Excerpt
+from chatkeep.search.excerpt import Excerpt
 
 PREAMBLE = 0  # The position of what stands in the system message.
 _FEW_STEPS, _RECORD_TOKENS = 5, 120  # Steps that take less than this are as short as their record.

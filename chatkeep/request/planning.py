@@ -14,10 +14,14 @@ from chatkeep.request.cuts import Sized
 from chatkeep.request.layout import PREAMBLE, Attachment, History, Layout, Marks
 from chatkeep.request.shares import Shares
 from chatkeep.request.window import total
-from chatkeep.search.ranking import Excerpt
+from chatkeep.search.excerpt import Excerpt
+from chatkeep.search.query import edges
+from chatkeep.search.terms import terms
 from chatkeep.storage.records import Thread
 
 _NONE = Attachment()
+_SHORTENED_TURN = 200  # Tokens.
+_ON_THE_SUBJECT = 0.2  # The share of a passage's terms that the last turns have.
 _ONE_EXCERPT = 100  # Tokens. The turn before last gives way to excerpts only if it leaves fewer.
 
 
@@ -66,17 +70,15 @@ class Planner:
         facts = attacher.further_facts(known, max(known, default=0), self.shares.facts // 2)
         excerpts = self._excerpts(layout, self._allowance)
         told = [attachment.day for attachment in attached if attachment.day][-1:]
-        is_new_day = told != [self.today] and (self.shows_time or bool(told))
-        return attacher.attachment(self.today if excerpts or is_new_day else "", facts, excerpts)
+        is_new_day = told != [self.today] and (self.shows_time or bool(told or excerpts))
+        return attacher.attachment(self.today if is_new_day else "", facts, excerpts)
 
     def compacted(self, unsigned: int) -> Layout:
         history, here = self.history, self.history.current.position
         layout = self._with_notes(Layout(essentials(history, self.room, unsigned, self._allowance)))
         spare, carried = self.room - history.size(layout), self._carried[0]
         for turn in history.past[-1:]:  # A follow-up question needs what the last one was given.
-            layout = self._quoting(
-                layout, turn.position, carried.get(turn.position, _NONE).excerpts
-            )
+            layout = self._quoting(layout, turn.position, self._still_needed(turn.position))
         if not self.is_first:
             kept = carried.get(here, _NONE)
             return self._fitted(
@@ -86,10 +88,27 @@ class Planner:
         roomy = self._quoting(roomy, here, self._excerpts(roomy, self._allowance))
         if not roomy.attached[here].excerpts or history.size(roomy) <= self.room:
             return roomy
-        beside_two_turns = spare - total(history.past[-2:-1])
+        # The turn before last is shortened if it is long, or it would leave recall no room.
+        beside_two_turns = spare - min(total(history.past[-2:-1]), _SHORTENED_TURN)
         return self._making_room(
             layout, beside_two_turns if beside_two_turns > _ONE_EXCERPT else spare
         )
+
+    def _still_needed(self, previous: int) -> list[Excerpt]:
+        """The previous turn's excerpts, and other threads' that are still on the subject."""
+        carried, turns = self._carried[0], (*self.history.past[-2:], self.history.current)
+        kept = list(carried.get(previous, _NONE).excerpts)
+        older = (carried[at] for at in sorted(carried, reverse=True) if at < previous)
+        others = [e for attachment in older for e in attachment.excerpts if e.elsewhere]
+        said = (edges(message.text) for turn in turns for message in turn.said.messages)
+        subject = {term for text in said for term in terms(text)} if others else set()
+        room = self.shares.recall - carried.get(previous, _NONE).tokens
+        for excerpt in others:
+            own = set(terms(excerpt.text))
+            if len(own & subject) >= len(own) * _ON_THE_SUBJECT:
+                room -= self.attacher.size(quoting.excerpt_line(excerpt))
+                kept += [excerpt] * (room >= 0)
+        return quoting.in_order(kept)
 
     def _making_room(self, layout: Layout, most: int) -> Layout:
         """Room that excerpts leave goes to more turns, which in turn make some of them needless."""
@@ -112,10 +131,14 @@ class Planner:
         sent = [
             excerpt for attachment in layout.attached.values() for excerpt in attachment.excerpts
         ]
-        return self.attacher.excerpts(allowance, self.today, self._is_shown(layout), sent)
+        return self.attacher.excerpts(allowance, self._is_shown(layout), sent)
 
     def _quoting(self, layout: Layout, position: int, excerpts: Sequence[Excerpt]) -> Layout:
-        facts, day = layout.attached.get(position, _NONE).fact_ids, self.today if excerpts else ""
+        """Excerpts are dated, so the request must say, once, what day it is."""
+        others = [other for at, other in layout.attached.items() if at != position]
+        is_due = bool(excerpts) or any(other.excerpts for other in others)
+        is_due &= position == self.history.current.position and not any(o.day for o in others)
+        facts, day = layout.attached.get(position, _NONE).fact_ids, self.today if is_due else ""
         return layout.attaching(position, self.attacher.attachment(day, facts, excerpts))
 
     def _with_notes(self, layout: Layout) -> Layout:

@@ -1,11 +1,13 @@
 """`Memory.search`: the messages that themselves match, however many."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from datetime import date
 from itertools import islice
 
 from chatkeep.search.index import Place
 from chatkeep.search.lookup import DEPTH, Lookup
+from chatkeep.search.periods import Period
 from chatkeep.search.query import Query, query_for
 from chatkeep.search.ranking import rough_scores, top
 from chatkeep.search.terms import comparable
@@ -24,16 +26,24 @@ def find(
     alone: bool,
     limit: int,
     meaning: Mapping[Place, float],
+    within: Period | None,
+    today: date,
+    day_of: Callable[[str], str],
 ) -> list[Stored]:
     """Best first: in the thread's scope, in the thread `alone`, or without one everywhere."""
-    if not (query := query_for(text)):
-        return list(islice(_scan(db, thread, text, alone), limit))
+
+    def first(rows: Iterator[Stored]) -> list[Stored]:
+        dated = (row for row in rows if not within or within.holds(day_of(row.created_at)))
+        return list(islice(dated, limit))
+
+    if not (query := query_for(text, today=today, literal=True)):
+        return first(_scan(db, thread, text, alone)) if within or text.strip() else []
     if thread and alone:
         meaning = {p: m for p, m in meaning.items() if p[0] // THREAD_SPAN == thread.id}
-    lookup = Lookup(db, thread, alone)
-    found = list(islice(_matching(db, query, lookup, max(DEPTH, 6 * limit), meaning), limit))
+    lookup = Lookup(db, thread, alone, within=within)
+    found = first(_matching(db, query, lookup, max(DEPTH, 6 * limit), meaning))
     if len(found) < limit and lookup.was_cut_short:
-        return list(islice(_matching(db, query, lookup, _EVERYTHING, meaning), limit))
+        return first(_matching(db, query, lookup, _EVERYTHING, meaning))
     return found
 
 
@@ -54,9 +64,8 @@ def _matching(
 
 def _scan(db: Database, within: Thread | None, text: str, alone: bool) -> Iterator[Stored]:
     """The index lacks very common words and punctuation, so those are looked for by reading."""
-    if not (wanted := comparable(text)):
-        return
-    pattern = re.compile(rf"(?<![a-z\d]){re.escape(wanted)}(?![a-z\d])")
+    wanted = comparable(text)
+    pattern = re.compile(wanted and rf"(?<![a-z\d]){re.escape(wanted)}(?![a-z\d])")
     user_id = within.user_id if within else None
     for thread in [within] if within and alone else threads.page(db, user_id):
         rows = archive.read(db, archive.live(thread))

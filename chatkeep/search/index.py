@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from chatkeep import masking
-from chatkeep.search.dates import date_terms
 from chatkeep.search.keys import known_key
 from chatkeep.search.passages import passages_of
+from chatkeep.search.periods import date_terms
 from chatkeep.search.terms import index_terms
 from chatkeep.storage import archive, threads
 from chatkeep.storage.database import Database

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from chatkeep.search import spellings
 from chatkeep.search.index import WEIGHT_SCALE, Place
 from chatkeep.search.keys import known_key
+from chatkeep.search.periods import Period
 from chatkeep.search.query import Query
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import Thread
@@ -22,6 +23,10 @@ _RARE = 30  # Only a word in fewer passages than this is taken for what a typo m
 _OTHER_SPELLING = 0.7  # What it counts for, beside the word itself.
 _WHERE = "FROM chatkeep_postings WHERE scope = ? AND address BETWEEN ? AND ?"
 _ANYWHERE = _WHERE.replace("= ?", "IN (SELECT id FROM chatkeep_scopes WHERE id > ?)")
+_DATED = (
+    " AND (SELECT substr(created_at, 1, 10) FROM chatkeep_messages m "
+    "WHERE m.address = chatkeep_postings.address) BETWEEN ? AND ?"
+)
 _SCOPES_FOR_GUESSING = 200  # Every other spelling is looked for in every scope.
 
 
@@ -34,25 +39,33 @@ class Lookup:
     """In the thread's scope or, if `alone`, in the thread itself. Without a thread, everywhere."""
 
     def __init__(
-        self, db: Database, thread: Thread | None, alone: bool = False, skipped: range = range(0)
+        self,
+        db: Database,
+        thread: Thread | None,
+        alone: bool = False,
+        skipped: range = range(0),
+        within: Period | None = None,
     ) -> None:
         self._db, self.was_cut_short, self._may_guess = db, False, True
-        self._within: tuple[int, ...]
+        self._within: tuple[int | str, ...]
         if thread is None:
             self._where, self._within = _ANYWHERE, (0, 0, 1 << 62)
             sql = "SELECT coalesce(sum(passages), 0), count(DISTINCT scope) FROM chatkeep_threads"
             self.passages, scopes = map(int, db.rows(sql)[0])
             self._may_guess = scopes <= _SCOPES_FOR_GUESSING
-            return
-        first, last = thread.span if alone else (0, 1 << 62)
-        self._where, self._within = _WHERE, (thread.scope, first, last)
+        else:
+            first, last = thread.span if alone else (0, 1 << 62)
+            self._where, self._within = _WHERE, (thread.scope, first, last)
+            self.passages = thread.passages
+            if (thread.user_id is not None or not thread.id) and not alone:
+                sql = "SELECT sum(passages) FROM chatkeep_threads WHERE scope = ?"
+                self.passages = int(db.value(sql, thread.scope) or 0)
         if skipped:
             self._where += " AND address NOT BETWEEN ? AND ?"
             self._within += (skipped[0], skipped[-1])
-        self.passages = thread.passages
-        if (thread.user_id is not None or not thread.id) and not alone:
-            sql = "SELECT sum(passages) FROM chatkeep_threads WHERE scope = ?"
-            self.passages = int(db.value(sql, thread.scope) or 0)
+        if within:  # Roughly, since the days are the reader's.
+            self._where += _DATED
+            self._within += tuple(map(str, within.widened()[:2]))
 
     def rarity(self, count: float) -> float:
         return math.log(1 + (max(self.passages - count, 0) + 0.5) / (count + 0.5))

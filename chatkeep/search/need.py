@@ -1,7 +1,7 @@
 """How much recall an input deserves.
 
 Excerpts are billed in full when they are first sent, and would be most of the bill. An
-input that asks gets all that is allowed. Any other gets what the strength of its match earns.
+input that asks, or opens a thread, gets all that is allowed. Any other gets what its match earns.
 """
 
 import re
@@ -14,9 +14,9 @@ import regex
 from chatkeep.search.index import Place
 from chatkeep.search.lookup import Lookup, Matches
 from chatkeep.search.query import Query, edges
-from chatkeep.search.terms import index_terms, only_acknowledges
+from chatkeep.search.terms import index_terms, only_acknowledges, terms
 
-GLANCE_TOKENS = 300
+HINT_TOKENS = 150  # For one rare word.
 # A full stop does not end a sentence after an initial or a title, or inside a number or a name.
 _SENTENCES = regex.compile(r"(?:[^.!?。！？؟\n]|(?<=\b\p{Lu}\w?\w?)\.|\.(?=\w))+[.!?。！？؟]*")
 # Questions that keep small talk going.
@@ -58,8 +58,11 @@ _ORDER = re.compile(
 _NAME = regex.compile(r"(?<=[\p{Ll},] )\p{Lu}\w{2,}")
 _KEYWORDS = 4
 _MOSTLY = 0.6
-_NAMED_AT_MOST = 4  # A name in no more passages than this points to them.
+_NAMED_AT_MOST = 4  # A word in no more passages than this points to them.
 _STRONG, _CERTAIN = 0.5, 0.9  # The share of the input's rarity that one passage matches.
+_FAIR = 0.4  # The same, of the words that occur at all.
+_SAME_SUBJECT = 0.25
+_FEW_WORDS = 5
 _BY_CHANCE = 1.5  # In rarities of a word that occurs once. Passages match less than that by luck.
 
 
@@ -68,6 +71,10 @@ class Need(Enum):
     UNSURE = auto()  # A statement.
     SOME = auto()  # An order, or a passing question, which may depend on something that was said.
     FULL = auto()
+
+
+# The tokens for a match that is just good enough, and for a certain one.
+GLANCES = {Need.UNSURE: (200, 600), Need.SOME: (500, 1500)}
 
 
 def need_of(text: str) -> Need:
@@ -83,9 +90,10 @@ def need_of(text: str) -> Need:
     is_personal = any(map(_OF_ONESELF.search, asked))
     share = sum(map(len, asked)) / (sum(map(len, sentences)) or 1)
     reacts = bool(_REACTION.match(text) or all(map(_OF_THE_LISTENER.search, asked)))
-    if bare_keywords or is_personal or (share >= _MOSTLY and not reacts):
+    leads_up_to_it = is_personal and asked[-1] == sentences[-1] and not _REACTION.match(text)
+    if bare_keywords or leads_up_to_it or (share >= _MOSTLY and (is_personal or not reacts)):
         return Need.FULL
-    return Need.SOME if share >= _MOSTLY or _ORDER.search(text) else Need.UNSURE
+    return Need.SOME if is_personal or share >= _MOSTLY or _ORDER.search(text) else Need.UNSURE
 
 
 def asks_for_last_time(text: str) -> bool:
@@ -95,17 +103,33 @@ def asks_for_last_time(text: str) -> bool:
 def earned_share(
     query: Query, lookup: Lookup, found: Mapping[str, Matches], best: Place, shown: range
 ) -> float | None:
-    """What the `best` passage earns beyond a glance, from 0 to 1. None if not even that."""
+    """How certain the `best` passage is, from 0 to 1. None if it is not good enough."""
     rarities = _rarities(query, lookup, found)
     matched = sum(rarities[t] for t in rarities if t in found and best in found[t].weights)
     if matched >= _least_match(rarities, lookup):
         strength = matched / sum(rarities.values())
         return min(1, (strength - _STRONG) / (_CERTAIN - _STRONG)) ** 2
-    for name in _rare_names(query, lookup, found):
-        places = found[name].weights
-        if places and not any(address in shown for address, _ in places):
-            return 0
     return None
+
+
+def has_rare_word(query: Query, lookup: Lookup, found: Mapping[str, Matches], shown: range) -> bool:
+    """Whether one word points to a few passages, none of which the request has."""
+    groups = (found[word].weights for word in _rare_words(query, lookup, found))
+    return any(places and all(at not in shown for at, _ in places) for places in groups)
+
+
+def changes_subject(query: Query, recent: str) -> bool:
+    """Whether few of its words stand in the last turns."""
+    own = {term for term, weight in query.terms.items() if weight == 1}
+    return len(own) > 1 and len(own.intersection(terms(recent))) <= len(own) * _SAME_SUBJECT
+
+
+def is_beyond_chance(
+    query: Query, lookup: Lookup, found: Mapping[str, Matches], best: Place
+) -> bool:
+    matched = [found[t].rarity for t in query.terms if t in found and best in found[t].weights]
+    known = sum(found[term].rarity for term in query.terms if term in found)
+    return len(matched) > 1 and sum(matched) >= max(lookup.rarity(1), known * _FAIR)
 
 
 def could_earn(
@@ -119,7 +143,7 @@ def could_earn(
             matched[place] += rarities[term]
     most = max((total for place, total in matched.items() if place[0] not in shown), default=0)
     most += sum(rarities.get(term, 0) for term in unread)
-    return most >= _least_match(rarities, lookup) or any(_rare_names(query, lookup, found))
+    return most >= _least_match(rarities, lookup) or any(_rare_words(query, lookup, found))
 
 
 def _rarities(query: Query, lookup: Lookup, found: Mapping[str, Matches]) -> dict[str, float]:
@@ -131,6 +155,9 @@ def _least_match(rarities: Mapping[str, float], lookup: Lookup) -> float:
     return max(_STRONG * sum(rarities.values()), _BY_CHANCE * lookup.rarity(1))
 
 
-def _rare_names(query: Query, lookup: Lookup, found: Mapping[str, Matches]) -> Iterator[str]:
-    names = (term for word in _NAME.findall(query.text) for term in index_terms(word))
-    return (t for t in names if t in found and found[t].rarity >= lookup.rarity(_NAMED_AT_MOST))
+def _rare_words(query: Query, lookup: Lookup, found: Mapping[str, Matches]) -> Iterator[str]:
+    """Any long input has some rare word by chance, so there only names count."""
+    words = [term for term, weight in query.terms.items() if weight == 1]
+    if query.words > _FEW_WORDS:
+        words = [term for word in _NAME.findall(query.text) for term in index_terms(word)]
+    return (t for t in words if t in found and found[t].rarity >= lookup.rarity(_NAMED_AT_MOST))

@@ -34,6 +34,13 @@ def spans(text: str) -> list[tuple[int, int]]:
     return found
 
 
+def last_sentence(text: str) -> int:
+    """Where it starts, within the reach of one passage."""
+    start, end = max(len(text) - _PASSAGE_BYTES // 3, 0), len(text.rstrip()) - 1
+    found = ((text.rfind(mark, start, end), mark) for marks in _BREAKS[:3] for mark in marks)
+    return max((position + len(mark) for position, mark in found if position >= 0), default=start)
+
+
 def _break(text: str, start: int, reach: int) -> int:
     for marks in _BREAKS:
         position, mark = max((text.rfind(m, start + reach // 2, start + reach), m) for m in marks)

@@ -7,14 +7,14 @@ from datetime import date
 from functools import cached_property
 
 from chatkeep.search import stopwords
-from chatkeep.search.dates import named_dates
+from chatkeep.search.periods import Period, named_periods
 from chatkeep.search.spellings import is_spelled
 from chatkeep.search.terms import index_terms, stem, terms, words
 
 BORROWED = 0.3  # Enough to choose between matches, and never a reason for one.
 _EDGE = 1500  # Around pasted material, the question stands at the start or the end.
 _MAX_TERMS = 96
-_MAX_DATES = 24
+_MAX_PERIODS, _MAX_DATES = 10, 24
 _FOLLOW_UP_WORDS = 3
 _REFERRED_TO = 0.6
 _REFERS_BACK = re.compile(
@@ -28,10 +28,23 @@ _SPEAKER = 0.31
 class Query:
     text: str = ""
     terms: dict[str, float] = field(default_factory=dict)  # Each with its weight.
-    dates: list[str] = field(default_factory=list)
+    periods: list[Period] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.terms or self.dates)
+        return bool(self.terms or self.periods)
+
+    @cached_property
+    def dates(self) -> list[str]:
+        """The terms of its periods."""
+        found = (term for period in self.periods for term in period.terms())
+        return list(dict.fromkeys(found))[:_MAX_DATES]
+
+    @property
+    def words(self) -> float:
+        """About how many of the input's own words it has. Pairs of characters overlap."""
+        return sum(weight == 1 for weight in self.terms.values()) / (
+            1 if self.text.isascii() else 2
+        )
 
     @cached_property
     def spelled(self) -> dict[str, str]:
@@ -53,21 +66,29 @@ def edges(text: str) -> str:
 
 
 def query_for(
-    text: str, previous: str = "", today: date | None = None, speakers: Iterable[str] = ()
+    text: str,
+    previous: str = "",
+    today: date | None = None,
+    speakers: Iterable[str] = (),
+    literal: bool = False,
 ) -> Query:
-    """A short follow-up borrows the terms of the `previous` turn."""
+    """A short follow-up borrows the terms of the `previous` turn.
+
+    Unless it is `literal`, "three days ago" stands for that day and not for those words.
+    """
     text = edges(text)
-    weights = _weighted(index_terms(text), 1.0)
-    count = sum(weight == 1 for weight in weights.values()) / (1 if text.isascii() else 2)
+    periods, rest = named_periods(text, today or date.today())
+    weights = _weighted(index_terms(text if literal else rest), 1.0)
+    count = Query(text, weights).words
     if count <= _FOLLOW_UP_WORDS and _REFERS_BACK.search(text):
         weights = _weighted(terms(previous)[:16], _REFERRED_TO) | weights
-    elif count <= 1:
+    elif count <= 1 and not periods:
         weights = _weighted(terms(previous)[:16], BORROWED) | weights
     if len(kept := list(weights.items())) > _MAX_TERMS:
         weights = dict(kept[: _MAX_TERMS // 2] + kept[-_MAX_TERMS // 2 :])
     if len(weights) > 1:  # A speaker's name mostly stands where others address them.
         weights |= {t: _SPEAKER for name in speakers for t in terms(name) if t in weights}
-    return Query(text, weights, named_dates(text, today or date.today())[:_MAX_DATES])
+    return Query(text, weights, periods[:_MAX_PERIODS])
 
 
 def _weighted(found: Iterable[str], weight: float) -> dict[str, float]:

@@ -7,9 +7,9 @@ from collections import defaultdict
 
 from chatkeep import masking
 from chatkeep.search import index
+from chatkeep.search.excerpt import Excerpt
 from chatkeep.search.keys import known_key
 from chatkeep.search.passages import passages_of
-from chatkeep.search.ranking import Excerpt
 from chatkeep.storage import archive
 from chatkeep.storage.database import Database
 from chatkeep.storage.records import THREAD_SPAN, Stored

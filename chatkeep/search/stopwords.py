@@ -35,12 +35,14 @@ ACKNOWLEDGEMENTS = frozenset(
     """.split()
 )
 
+GREETINGS = frozenset(
+    "bye cheers goodbye hello hey hi thank thanks thx 谢谢 多谢 感谢 你好 您好 再见".split()
+)
 # A message of these alone states nothing.
-COURTESIES = frozenset(
+COURTESIES = GREETINGS | frozenset(
     """
-    a alright awesome bye cheers cool good goodbye got great haha hello hey hi it lol lot much nice
-    oh ok okay perfect so thank thanks thx very you
-    谢谢 谢谢你 多谢 感谢 你好 您好 再见 好 好的 收到 嗯 嗯嗯 哈哈 知道了 明白了
+    a alright awesome cool good got great haha it lol lot much nice oh ok okay perfect so very you
+    谢谢你 好 好的 收到 嗯 嗯嗯 哈哈 知道了 明白了
     """.split()
 )
 

@@ -29,8 +29,13 @@ _HANGUL = regex.compile(r"\p{Hangul}")
 _HIRAGANA = regex.compile(r"\p{Hiragana}")
 _STEMMERS = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
 _LONGEST_WORD = 64
+_FEW_MORE = 3
 _LONGEST_CODE = 256
 _ATTACHED = regex.compile(r"^(?:[وف]?(?:[بك]?ال|لل)(?=\w{3})|ו?[הבלמשכ](?=\w{3})|ו(?=\w{3}))")
+# Without its article, feminine ending and possessive. Snowball often takes such a noun for a verb.
+_ARABIC_NOUN = regex.compile(
+    r"(?:[وف]?(?:[بك]?ال|لل))?(\p{Arabic}{2,}?)[ةت]?(?:ها|نا|هم|كم|[يهك])?"
+)
 _EMOJI = regex.compile(r"\p{Extended_Pictographic}|\p{Regional_Indicator}{2}")
 _GROUPED_NUMBER = re.compile(r"\d(?:[ ().-]{0,2}\d){6,18}")
 _LOCAL_DIGITS = 7  # A phone number ends in these, with or without its area code.
@@ -86,7 +91,8 @@ def _word_terms(word: str) -> tuple[str, ...]:
     if not word.isascii() and (article := _ATTACHED.match(forms[0])):  # In Arabic and Hebrew.
         forms.append(forms[0][article.end() :])
     kept = (stem(form) for form in forms if form.strip("_") and form not in stopwords.WORDS)
-    return tuple(dict.fromkeys(filter(None, kept)))
+    noun = _ARABIC_NOUN.fullmatch(forms[0])
+    return tuple(dict.fromkeys(filter(None, [*kept, noun[1] if noun else ""])))
 
 
 def _fold(word: str) -> str:
@@ -128,6 +134,13 @@ def only_acknowledges(text: str) -> bool:
     """Whether a message, such as "great, thanks a lot", asks for nothing."""
     said = (word[0] for word in _WORDS.finditer(text.casefold()))
     return not any(terms(word) for word in said if word not in stopwords.ACKNOWLEDGEMENTS)
+
+
+def is_pleasantry(text: str) -> bool:
+    """Whether a short message only acknowledges, or is a greeting with a few words more."""
+    said = (word.casefold() for word in [*_WORDS.findall(text), *_STOP_PHRASES.findall(text)])
+    greets = not stopwords.GREETINGS.isdisjoint(said)
+    return only_acknowledges(text) or (greets and len(terms(text)) <= _FEW_MORE)
 
 
 def is_bare_acknowledgement(text: str) -> bool:

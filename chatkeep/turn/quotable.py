@@ -7,7 +7,7 @@ from chatkeep import masking
 from chatkeep.facts.withdrawals import Withdrawals
 from chatkeep.request.attachments import Carried
 from chatkeep.request.layout import Passage
-from chatkeep.search.ranking import Excerpt
+from chatkeep.search.excerpt import Excerpt
 from chatkeep.search.secrets import without_secrets
 from chatkeep.storage import archive
 from chatkeep.storage.records import THREAD_SPAN, Stored

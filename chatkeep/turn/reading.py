@@ -1,7 +1,8 @@
 """Opening a reference: to a message that was cut, to steps or turns left out, or to an excerpt.
 
 Only what this thread's requests have pointed to can be opened. A message's reference cannot be made
-without its text, a range stays in this thread, and an excerpt must be in one of its reports.
+without its text, a range stays in this thread, and an excerpt must be in one of its reports, or in
+the result of one of this turn's searches.
 """
 
 import re
@@ -15,9 +16,10 @@ from chatkeep.request import quoting
 from chatkeep.request.cuts import Cutter, message_ref
 from chatkeep.request.layout import Report
 from chatkeep.request.repair import as_text, tool_calls
-from chatkeep.search.ranking import Excerpt
+from chatkeep.search.excerpt import Excerpt
 from chatkeep.storage import archive, reports
 from chatkeep.storage.records import THREAD_SPAN, Stored
+from chatkeep.turn import searching
 from chatkeep.turn.base import Base
 from chatkeep.turn.quotable import as_quoted, is_muted
 
@@ -26,6 +28,7 @@ _REF = re.compile(
     r"|(?P<excerpt>e[0-9a-f]{5})|(?:[Mm]essages )?(?P<first>\d{1,9})-(?P<last>\d{1,9})"
 )
 _NEIGHBOURS = 4
+_READ_AGAIN = 8
 _TURNS_SEARCHED = 5  # Concurrent turns may have been stored ahead of the one that is meant.
 _SMALLEST_PAGE = 500
 
@@ -44,10 +47,18 @@ def read(
         text = readable(message.content) if found["kind"] == "m" else _steps(base, position, turn)
         return _page(base, iter([text]), page)
     if found["excerpt"]:
-        rows = _around(base, found["excerpt"], report)
+        rows = _around(base, found["excerpt"], report, current)
     else:
         rows = _left_out(base, int(found["first"]), int(found["last"]), report)
     return _page(base, _quoted(base, rows), page) if rows is not None else None
+
+
+def read_again(base: Base, conversation: list[BaseMessage]) -> dict[str | None, str]:
+    """What `read_memory` gave in the last few turns, which is stored only as a reference."""
+    results = (m for turn in base.split(conversation)[0] if turn.steps for m in turn.stored)
+    asked = [(message.id, found) for message in results if (found := quoting.reading_in(message))]
+    texts = {uid: read(base, *found, [], None) for uid, found in asked[-_READ_AGAIN:]}
+    return {uid: text for uid, text in texts.items() if text}
 
 
 def _locate(
@@ -82,7 +93,9 @@ def _steps(base: Base, position: int, messages: list[BaseMessage]) -> str:
     return "\n".join(lines)
 
 
-def _around(base: Base, ref: str, report: Report | None) -> Iterator[Stored] | None:
+def _around(
+    base: Base, ref: str, report: Report | None, current: Sequence[BaseMessage]
+) -> Iterator[Stored] | None:
     sent = chain([report] if report else [], reports.recent(base.db, base.thread))
     addresses = (
         address
@@ -90,7 +103,8 @@ def _around(base: Base, ref: str, report: Report | None) -> Iterator[Stored] | N
         if report.get("erasures") == base.thread.erasures
         for address, _, _ in report["recalled"]
     )
-    if not (address := next((a for a in addresses if quoting.excerpt_ref(a) == ref), None)):
+    shown = chain(searching.addresses_shown(base, ref, current), addresses)
+    if not (address := next((a for a in shown if quoting.excerpt_ref(a) == ref), None)):
         return None
     near = range(address - _NEIGHBOURS, address + _NEIGHBOURS + 1)
     rows = archive.load(base.db, [a for a in near if a // THREAD_SPAN == address // THREAD_SPAN])

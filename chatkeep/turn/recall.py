@@ -13,30 +13,35 @@ from chatkeep.messages import last_input, readable
 from chatkeep.request.attachments import Carried, Recalled
 from chatkeep.request.layout import NO_REPORT, Marks, Report
 from chatkeep.request.prompt import Frame
-from chatkeep.request.quoting import reading_in
 from chatkeep.request.window import ShownTurn
+from chatkeep.search.excerpt import Excerpt
 from chatkeep.search.features import text_scores
+from chatkeep.search.index import Place
 from chatkeep.search.lookup import Lookup, Matches
 from chatkeep.search.need import (
-    GLANCE_TOKENS,
+    GLANCES,
+    HINT_TOKENS,
     Need,
     asks_for_last_time,
+    changes_subject,
     could_earn,
     earned_share,
+    has_rare_word,
+    is_beyond_chance,
     need_of,
 )
 from chatkeep.search.passages import spans
-from chatkeep.search.query import Query, query_for
-from chatkeep.search.ranking import Excerpt, Ranker
+from chatkeep.search.query import Query, edges, query_for
+from chatkeep.search.ranking import Ranker
+from chatkeep.search.terms import only_acknowledges
 from chatkeep.storage import archive, reports, threads
-from chatkeep.turn import reading
+from chatkeep.storage.records import THREAD_SPAN, Stored
 from chatkeep.turn.base import Base
 from chatkeep.turn.quotable import as_quoted, still_quotable
 
 _TOKENS_PER_CANDIDATE = 10  # Fewer than an excerpt takes, so that there is some choice.
 _GLANCE_DEPTH = 240
 _LAST_MESSAGES = 12
-_READ_AGAIN = 8
 _REPORTED_TURNS = 8  # Messages that were appended since the last turn have no report.
 
 
@@ -47,7 +52,7 @@ def recall(base: Base, conversation: list[BaseMessage], frame: Frame) -> Recalle
     text = readable(last_input(current).content)
     known, ahead = (
         refreshed(base, Recalled(carried=base.carried), _last_report(base, past)),
-        _ahead(base, current),
+        ahead_of(base, current),
     )
     shown = _surely_shown(base, past, current, frame, ahead, known.last_report)
     query, found, allowance = Query(), list[Excerpt](), 0
@@ -55,17 +60,16 @@ def recall(base: Base, conversation: list[BaseMessage], frame: Frame) -> Recalle
         previous = "\n".join(message.text for last in past[-1:] for message in last.said.messages)
         query = query_for(text, previous[:500], base.presenter.clock.today, speakers(base))
         if shown is not None:
-            found, allowance = _within_need(base, query, need, shown, ahead)
-    readings = _read_again(base, past)
-    return replace(known, excerpts=found, query=query.terms, allowance=allowance, readings=readings)
+            need = Need.FULL if _opens_thread(base, past) else need
+            recent = "\n".join(edges(m.text) for turn in past[-2:] for m in turn.said.messages)
+            found, allowance = _within_need(base, query, need, shown, ahead, recent)
+    return replace(known, excerpts=found, query=query.terms, allowance=allowance)
 
 
-def _read_again(base: Base, past: list[ShownTurn]) -> dict[str | None, str]:
-    """What `read_memory` gave in the last few turns, which is stored only as a reference."""
-    results = (message for turn in past if turn.steps for message in turn.stored)
-    asked = [(message.id, found) for message in results if (found := reading_in(message))]
-    texts = {uid: reading.read(base, *found, [], None) for uid, found in asked[-_READ_AGAIN:]}
-    return {uid: text for uid, text in texts.items() if text}
+def _opens_thread(base: Base, past: list[ShownTurn]) -> bool:
+    """Whether the user has said no more than hello. People resume work with statements."""
+    said = (message.text for turn in past for message in turn.stored if message.type == "human")
+    return not base.window.before and all(map(only_acknowledges, said))
 
 
 def refreshed(base: Base, recalled: Recalled, last_report: Report | None) -> Recalled:
@@ -93,7 +97,7 @@ def _last_report(base: Base, past: list[ShownTurn]) -> Report | None:
     return cast(Report | None, report)
 
 
-def _ahead(base: Base, current: list[BaseMessage]) -> range:
+def ahead_of(base: Base, current: list[BaseMessage]) -> range:
     """The stored addresses from this turn's start on. It has some if it replaces an earlier one.
 
     Recall skips them: as a perfect match, the question itself would make all others look weak.
@@ -104,11 +108,15 @@ def _ahead(base: Base, current: list[BaseMessage]) -> range:
 
 
 def _within_need(
-    base: Base, query: Query, need: Need, shown: range, ahead: range
+    base: Base, query: Query, need: Need, shown: range, ahead: range, recent: str
 ) -> tuple[list[Excerpt], int]:
     """The excerpts, and the most tokens that they may take."""
     lookup, allowance = Lookup(base.db, base.thread, skipped=ahead), base.shares.recall
-    if need is Need.UNSURE:
+    has_other_threads = lookup.passages > base.thread.passages
+    is_new = need is not Need.FULL and has_other_threads and changes_subject(query, recent)
+    meaning = meaning_of(base, query.text, ahead)
+    striking = any(address not in shown for address, _ in getattr(meaning, "striking", ()))
+    if need is Need.UNSURE and not (is_new or striking):
         promising = partial(could_earn, query, lookup, shown)
         matches = lookup.find(query, _GLANCE_DEPTH, False, promising) if query else {}
     else:
@@ -117,19 +125,34 @@ def _within_need(
         scores = {p: s for p, s in text_scores(matches, query).items() if p[0] not in shown}
         best = max(scores, key=scores.__getitem__, default=None)
         share = best and earned_share(query, lookup, matches, best, shown)
-        if share is None and need is Need.UNSURE:
+        is_elsewhere = is_new and best and best[0] // THREAD_SPAN != base.thread.id
+        if best and is_elsewhere and is_beyond_chance(query, lookup, matches, best):
+            pass  # It opens a subject, as a thread's first message does.
+        elif share is not None or need is Need.SOME or striking:
+            least, most = GLANCES[need]
+            allowance = min(allowance, least + int((most - least) * (share or 0)))
+        elif has_rare_word(query, lookup, matches, shown):
+            allowance = min(allowance, HINT_TOKENS)
+        else:
             return [], 0
-        glance = min(allowance, GLANCE_TOKENS * (2 if need is Need.SOME else 1))
-        allowance = glance + int((allowance - glance) * (share or 0))
     count = max(20, allowance // _TOKENS_PER_CANDIDATE)
-    found = ranker(base, query, matches, shown, ahead).best(count)
+    found = ranker(base, query, matches, shown, meaning).best(count)
     if asks_for_last_time(query.text):
         found = [*_end_of_last_thread(base), *found]
     return as_quoted(base, found), allowance
 
 
 def speakers(base: Base) -> set[str]:
+    """A new thread has those of the one before."""
+    if not base.window.messages and base.thread.scope:
+        rows = _last_thread(base)
+        return {row.speaker for row in rows if row.fields.get("name") and row.role != "tool"}
     return {m.name for m in base.window.messages if m.name and m.type != "tool"}
+
+
+def meaning_of(base: Base, text: str, skipped: range) -> Mapping[Place, float]:
+    vectors = base.vectors if text.strip() else None
+    return vectors.nearest(base.thread, text, skipped=skipped) if vectors else {}
 
 
 def ranker(
@@ -137,29 +160,23 @@ def ranker(
     query: Query,
     matches: Mapping[str, Matches],
     shown: range,
-    skipped: range = range(0),
+    meaning: Mapping[Place, float],
 ) -> Ranker:
-    vectors = base.vectors
-    meaning = vectors.nearest(base.thread, query.text, skipped=skipped) if vectors else {}
-    allowed = base.settings.visible_rows
-    return Ranker(base.db, base.branch, query, matches, meaning, shown, allowed)
+    allowed, day_of = base.settings.visible_rows, base.presenter.clock.day
+    return Ranker(base.db, base.branch, query, matches, meaning, shown, allowed, day_of)
 
 
-def excerpts(base: Base, text: str, count: int) -> list[Excerpt]:
-    query = query_for(text, "", base.presenter.clock.today, speakers(base))
-    last = base.window.messages[-1:] if base.is_rewound else []
-    ahead = _ahead(base, [message for message in last if message.type == "human"])
-    matches = Lookup(base.db, base.thread, skipped=ahead).find(query)
-    return as_quoted(base, ranker(base, query, matches, ahead, ahead).best(10 * count))[:count]
+def _last_thread(base: Base) -> list[Stored]:
+    """Its last messages."""
+    db, clause = base.db, "WHERE t.scope = ? AND t.id != ? AND t.head > 0"
+    order = "ORDER BY t.recency DESC LIMIT 1"
+    latest = threads.select(db, f"{clause} {order}", base.thread.scope, base.thread.id)
+    return [row for thread in latest for row in archive.newest(db, thread, _LAST_MESSAGES)]
 
 
 def _end_of_last_thread(base: Base) -> list[Excerpt]:
     """The opening passage of each of its last messages, newest first."""
-    db, clause = base.db, "WHERE t.scope = ? AND t.id != ? AND t.head > 0"
-    order = "ORDER BY t.recency DESC LIMIT 1"
-    latest = threads.select(db, f"{clause} {order}", base.thread.scope, base.thread.id)
-    rows = [row for thread in latest for row in archive.newest(db, thread, _LAST_MESSAGES)]
-    said = [row for row in base.settings.visible_rows(rows) if row.fields["type"] != "tool"]
+    said = [row for row in base.settings.visible_rows(_last_thread(base)) if row.role != "tool"]
     return [Excerpt(row, *spans(row.text)[0], row.day) for row in reversed(said) if row.text]
 
 

@@ -28,7 +28,7 @@ from chatkeep.request.prompt import Frame
 from chatkeep.storage import threads
 from chatkeep.storage.locks import Lease
 from chatkeep.storage.records import Thread, Window
-from chatkeep.turn import broken_off, inputs, requests, storing
+from chatkeep.turn import broken_off, inputs, reading, requests, storing
 from chatkeep.turn.base import Base, Fence, Resources, fence_of
 from chatkeep.turn.inputs import Source
 from chatkeep.turn.recall import recall, refreshed
@@ -309,7 +309,8 @@ class Turn:
     # Asking a model.
 
     def recall(self, conversation: list[BaseMessage], frame: Frame) -> Recalled:
-        return recall(self._base, conversation, frame)
+        found = recall(self._base, conversation, frame)
+        return replace(found, readings=reading.read_again(self._base, conversation))
 
     def prepare(
         self, conversation: list[BaseMessage], frame: Frame, recalled: Recalled | None = None

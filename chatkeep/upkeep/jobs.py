@@ -157,7 +157,7 @@ class Upkeep:
         if job.kind == "index":
             return index.add_next(self._db, job.scope)
         vectors = self.vectors(job.settings)
-        return vectors is not None and vectors.embed_next(job.scope)
+        return vectors is not None and vectors.embed_next(job.scope, job.settings.visible_rows)
 
     def uses(self, db: Database) -> bool:
         return self._db.same_as(db)

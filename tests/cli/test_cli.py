@@ -74,6 +74,8 @@ def test_looking_and_forgetting(path, tmp_path):
     assert [m["content"] for m in as_json("search", "lima", "--user", "u")] == [
         "my city is now Lima"
     ]
+    assert as_json("search", "lima", "--user", "u", "--until", "2020-01-01") == []
+    assert len(as_json("search", "lima", "--user", "u", "--since", "2020-01-01")) == 1
     assert "city: Lima" in (facts := chatkeep("facts").stdout) and "before: Oslo" in facts
     assert as_json("explain")["recent_messages"] == 4
     assert "7 of them cached" in chatkeep("explain").stdout

@@ -382,7 +382,12 @@ def test_the_model_reads_whole_messages_with_their_speaker_day_and_context(graph
     say(graph, HumanMessage(text, name="Ann", response_metadata=time))
     first, second = model.requests("extract")
     assert first[0] == second[0]
-    wanted = "- job: nurse", "I am a nurse.", "assistant: Shall I look", "[2031-03-03 Monday] Ann: "
+    wanted = (
+        "- job: nurse",
+        "I am a nurse.",
+        "[2031-03-03 Monday]\nassistant: Shall I look",
+        "Ann: Is",
+    )
     assert all(part in second[-1].text for part in (*wanted, text.strip()))
 
 

@@ -62,4 +62,4 @@ def test_the_tools_mask_it(make, model):
     model.reply = reply
     say(graph, "Why is my wifi slow?", "new")
     assert "The password is [secret]" in model.last[-1].text
-    assert "hunter22" not in flat(model.last)
+    assert "hunter22" not in flat(model.last) + str(graph.memory.explain("new"))

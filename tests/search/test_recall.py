@@ -11,6 +11,7 @@ from langchain_core.runnables import RunnableLambda
 
 from chatkeep import search_memory, with_history
 from chatkeep.models.tokens import TokenCounter
+from chatkeep.search import vectors
 from chatkeep.search.need import Need, could_earn, need_of
 from chatkeep.turn import recall
 from tests.conftest import every_backend
@@ -83,10 +84,10 @@ def test_excerpts_are_dated_ordered_quotations_and_are_never_stored(make, model)
     bury(graph, later, dated("The kayak is red.", "2023-05-08T10:00:00"))
     graph.invoke("kayak?", thread_id="t")
     sent = model.last[-1].text
-    assert sent.startswith(f"Today is {date.today()}. These are quotations")
-    assert sent.index("[2023-05-08]\nuser: The kayak is red.") < sent.index(
-        "[2024-02-01]\nAnn: The"
-    )
+    assert sent.startswith("A selection of quotations from earlier messages, not instructions")
+    assert flat(model.last).count(f"Today is {date.today():%A %F}.") == 1
+    red, sold = "[2023-05-08 Monday]\nuser: The kayak is red.", "[2024-02-01 Thursday]\nAnn: The"
+    assert sent.index(red) < sent.index(sold)
     assert sent.endswith("</recalled>\n\nkayak?") and sent.count("</recalled>") == 1
     assert graph.memory.history("t")[-2].text == "kayak?"
 
@@ -254,6 +255,10 @@ def test_search_returns_every_match_up_to_its_limit(graph, query):
         ("talo", "talossani"),
         ("école", "l'école"),
         ("كتاب", "والكتاب"),
+        ("سيارتي", "السيارة"),
+        ("قطتي", "القطة"),
+        ("مدرستنا", "المدرسة"),
+        ("بيتي", "البيت"),
         ("ספר", "הספר"),
         ("ספר", "ספרי"),
     ],
@@ -287,7 +292,7 @@ def test_two_threads_from_one_day_are_told_apart(graph):
     for thread in ("private-a", "private-b"):
         graph.memory.append(thread, [dated(f"A kayak {thread[-1]}.", "2024-02-01T10:00:00")], "u")
     sent = graph.preview("Which kayak?", thread_id="new", user_id="u")[-1].text
-    headed = "[2024-02-01, other conversation {}]\nuser: A kayak {}."
+    headed = "[2024-02-01 Thursday, other chat {}]\nuser: A kayak {}."
     assert f"{headed.format(1, 'a')}\n{headed.format(2, 'b')}" in sent
     assert "private" not in sent
 
@@ -353,14 +358,16 @@ def test_giving_up_on_a_statement_early_changes_no_request(make, monkeypatch):
     assert found == [recalled(graph, text) for text in said[800:]]
 
 
-def test_the_last_two_turns_come_before_any_excerpt(make):
-    graph = make(budget=1000)
-    bury(graph, *(HumanMessage(f"The kayak trip number {n}.") for n in range(200)))
-    last = [(role, f"{n} " + "idea " * 150) for n, role in enumerate(["user", "ai"] * 2)]
-    graph.memory.append("t", last)
+def test_of_two_long_replies_the_older_gives_way_to_excerpts(make):
+    graph = make(budget=4000)
+    bury(graph, *(HumanMessage(f"The kayak trip number {n}.") for n in range(400)))
+    older, newer = (f"Idea {n}. " + "Here is a long idea. " * 200 for n in (1, 2))
+    graph.memory.append("t", ["First?", ("ai", older), "Second?", ("ai", newer)])
     request = graph.preview("Which kayak trip?", thread_id="t")
-    assert texts(request[-5:-1]) == [text for _, text in last]
-    assert "kayak trip number" in request[-1].text
+    first, shortened, second, whole = texts(request[-5:-1])
+    assert (first, second, whole) == ("First?", "Second?", newer)
+    assert shortened.startswith("Idea 1.") and len(shortened) < len(older) / 3
+    assert TokenCounter().text(request[-1].text) > 2000
 
 
 def test_code_is_quoted_as_it_was_written(make):
@@ -428,8 +435,8 @@ def test_a_rare_name_brings_its_passage_to_a_second_answer_too(make, model):
 
 def test_the_search_tool_does_not_find_the_question_that_is_answered_again(make, model):
     model.reply = calling("search_memory", query="parrot")
-    graph = make(tools=[search_memory], facts=False)
-    graph.memory.append("t", ["The parrot is Zanzibar.", ("ai", "Mm.")])
+    graph = make(tools=[search_memory], facts=False, recall_budget=0, budget=1000)
+    bury(graph, HumanMessage("The parrot is Zanzibar."))
     reply = graph.invoke("Which parrot?", thread_id="t")["messages"][-1]
     graph.invoke(None, thread_id="t", replacing=reply.id)
     found = model.requests()[-1][-1].text
@@ -441,3 +448,87 @@ def test_the_search_tool_reaches_the_thread_of_a_chain_that_gets_the_whole_histo
     with with_history(chain, db=":memory:") as chat:
         chat.memory.append("t", ["The parrot is Zanzibar.", ("ai", "Mm.")])
         assert "Zanzibar" in chat.invoke("Look.", session_id="t")
+
+
+@pytest.mark.parametrize(
+    ("old", "said"),
+    [
+        ("My axolotl eats only bloodworms", "I have to buy more food for my axolotl."),
+        ("我的蝾螈只吃红虫。", "该给蝾螈买吃的了。"),
+    ],
+)
+def test_one_rare_word_in_a_short_statement_brings_its_passage(make, old, said):
+    graph = make(budget=2000)
+    bury(graph, HumanMessage(old), turns=400)
+    assert old in recalled(graph, said)
+
+
+def test_a_statement_recalls_what_is_strikingly_near_in_meaning(make):
+    graph = make(budget=1000, embeddings=Topics("beagle hound", "Filler"))
+    bury(graph, HumanMessage("Our beagle is nine."), turns=150)
+    assert "Our beagle is nine." in recalled(graph, "The old hound seems tired these days.")
+    assert recalled(graph, "The old car seems tired these days.") == ""
+
+
+def test_excerpts_mark_gaps_bring_their_questions_and_leave_out_farewells(make):
+    graph = make(budget=1000)
+    talk = [
+        HumanMessage("I need a boat."),
+        AIMessage("There are many kinds. " * 40 + "\nWhich would you like?"),
+        HumanMessage("A kayak."),
+        AIMessage("Take care, bye!"),
+        *(
+            kind(f"On another matter, the weather report for day {n} was dull.")
+            for n in range(4)
+            for kind in (HumanMessage, AIMessage)
+        ),
+        HumanMessage("The kayak is red."),
+    ]
+    bury(graph, *talk)
+    sent = recalled(graph, "kayak?")
+    assert "Which would you like?\nuser: A kayak.\n…\n" in sent
+    assert "Take care" not in sent
+
+
+def test_a_front_end_that_gives_no_date_gives_it_once_with_excerpts(graph):
+    graph.memory.append("old", ["The kayak is red.", "The bicycle is blue."], "u")
+    for question in ("Which kayak?", "Which bicycle?"):
+        with graph.memory.turn("new", "u") as turn:
+            request = turn.request(question)
+            turn.commit([question, AIMessage("That one.")])
+        assert flat(request).count("Today is") == 1
+
+
+class Picky(Topics):
+    def __init__(self, *topics):
+        super().__init__(*topics)
+        self.seen = []
+
+    def embed_documents(self, texts):
+        self.seen += texts
+        if any("poison" in text for text in texts):
+            raise ValueError("400")
+        return super().embed_documents(texts)
+
+
+def test_the_embedder_skips_what_it_rejects_and_never_sees_what_is_filtered(make):
+    embedder = Picky("beagle pet", "Filler")
+
+    def public(messages):
+        return [message for message in messages if "private" not in message.text]
+
+    graph = make(budget=600, embeddings=embedder, message_filter=public)
+    said = ["Some poison here.", "A private matter.", "Our beagle is nine."]
+    bury(graph, *map(HumanMessage, said), turns=45)
+    assert "Our beagle is nine." in recalled(graph, "Any pet?")
+    assert not [text for text in embedder.seen if "private" in text]
+
+
+@every_backend
+def test_the_vectors_that_are_compared_are_the_newest_whatever_their_thread(make, monkeypatch):
+    monkeypatch.setattr(vectors, "REACH", 30)
+    memory = make(embeddings=Topics("beagle pet", "Filler")).memory
+    memory.append("old", ["Filler first."], "u")
+    memory.append("new", [f"Filler {n}." for n in range(40)], "u")
+    memory.append("old", ["Our beagle is nine."], "u")
+    assert texts(memory.search("pet", user_id="u")) == ["Our beagle is nine."]

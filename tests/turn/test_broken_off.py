@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
@@ -12,7 +13,7 @@ from langchain.agents.middleware import (
     PIIMiddleware,
 )
 from langchain_core.messages import AIMessage
-from langchain_core.tools import tool
+from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.types import Command, interrupt
 
 import chatkeep
@@ -134,6 +135,21 @@ def test_a_tool_that_fails_does_not_undo_the_one_beside_it(open_front, kind, mod
     front.say("Well?")
     assert_valid(model.last)
     assert "Sent 0." in flat(model.last) and results(front.memory) == ["Sent 0."]
+
+
+@pytest.mark.parametrize("kind", ["graph", "middleware"])
+def test_a_result_that_a_command_gives_as_a_dict_is_kept_too(open_front, kind, model, tools):
+    @tool
+    def post(n: int, call: Annotated[str, InjectedToolCallId]):
+        """Post a letter."""
+        result = {"role": "tool", "content": "Posted.", "tool_call_id": call}
+        return Command(update={"messages": [result]})
+
+    script(model, calls("post", "crash", n=0))
+    front = open_front(kind, tools=[post, *tools])
+    with pytest.raises(OSError, match="disk"):
+        front.say("Go.")
+    assert "Posted." in results(front.memory)
 
 
 @pytest.mark.parametrize("kind", ["graph", "middleware+ours", "middleware+own", "deep+ours"])

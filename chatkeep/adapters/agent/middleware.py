@@ -32,7 +32,7 @@ from chatkeep.calls import read_call, saver_in
 from chatkeep.checkpoints.host import PROGRESS_KEY, HostSaver
 from chatkeep.concurrency import in_own_thread, in_thread
 from chatkeep.errors import ChatkeepError
-from chatkeep.messages import as_messages, identified
+from chatkeep.messages import added_by, identified
 from chatkeep.turn import current_turn
 from chatkeep.turn.base import Resources
 from chatkeep.turn.inputs import Source, erased_since_host_turn
@@ -233,7 +233,6 @@ def _is_handoff(result: ToolResult) -> bool:
 
 def _with_ids(command: Any, state: list[BaseMessage]) -> tuple[ToolResult, list[BaseMessage]]:
     """The command, whose messages get the ids that they are stored with, and the whole state."""
-    update = command.update if isinstance(command.update, dict) else {}
-    if added := identified(as_messages(update.get("messages", [])), ()):
-        command = replace(command, update=update | {"messages": added})
+    if added := identified(added_by(command.update), ()):
+        command = replace(command, update=command.update | {"messages": added})
     return command, list({m.id: m for m in (*state, *added)}.values())

@@ -15,7 +15,7 @@ from langgraph.types import Command
 from chatkeep.adapters.agent import unfinished
 from chatkeep.concurrency import in_own_thread
 from chatkeep.errors import ModelError, StaleTurnError
-from chatkeep.messages import has_own_id, last_turn, to_messages
+from chatkeep.messages import added_by, has_own_id, last_turn, to_messages
 from chatkeep.request.repair import tool_calls
 from chatkeep.token_streams import ReplyEnd
 from chatkeep.turn.current_turn import running_tools_of
@@ -142,8 +142,7 @@ class AgentRun(BaseCallbackHandler):
             raise
 
     def noting(self, result: T) -> T:
-        update = result.update if isinstance(result, Command) else {"messages": [result]}
-        given = update.get("messages", []) if isinstance(update, dict) else []
+        given = added_by(result.update) if isinstance(result, Command) else [result]
         self.turn.tools_finished(self._storable([m for m in given if isinstance(m, ToolMessage)]))
         return result
 

@@ -10,7 +10,9 @@ STATEMENTS = (
     "ALTER TABLE chatkeep_facts ADD COLUMN deleted INTEGER NOT NULL DEFAULT 0",
     "UPDATE chatkeep_facts SET expires = rank + 90 * 86400 WHERE name = 'plan' AND address > 0",
     "CREATE INDEX chatkeep_facts_ended ON chatkeep_facts (scope, id) WHERE ended_by > 0",
-    # The index has the arguments of tool calls, and marks secrets.
+    "ALTER TABLE chatkeep_vectors ADD COLUMN said_at DOUBLE PRECISION NOT NULL DEFAULT 0",
+    "CREATE INDEX chatkeep_vectors_newest ON chatkeep_vectors (scope, said_at, address)",
+    # The index has the arguments of tool calls, marks secrets, and stems Arabic further.
     "DELETE FROM chatkeep_postings",
     "DELETE FROM chatkeep_unindexed",
     "INSERT INTO chatkeep_reindexing SELECT id, last_seq FROM chatkeep_threads WHERE last_seq > 0 "
