@@ -9,6 +9,8 @@ from benchmarks.common import conclude, table
 from benchmarks.evidence import last_messages, percent, plain_bm25, score, with_chatkeep
 from benchmarks.static_vectors import StaticVectors
 
+TARGETS = {"LoCoMo": ("Held out", 92.5), "BEAM": ("All", 65)}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -16,7 +18,8 @@ def main() -> None:
     parser.add_argument("--embeddings", action="store_true", help="also with two embedders")
     parser.add_argument("--peers", action="store_true", help="also Mem0 and LangGraph's store")
     parser.add_argument("--postgres", action="store_true", help="also on a server of its own")
-    parser.add_argument("--tuning", action="store_true", help="leave out the held-out chats")
+    parser.add_argument("--only", choices=["LoCoMo", "BEAM"])
+    parser.add_argument("--part", choices=["Tuned on", "Held out"], help="leave out the other")
     arguments = parser.parse_args()
     methods = {
         "Last messages": last_messages,
@@ -35,6 +38,7 @@ def main() -> None:
         }
 
     rows, targets = [], {}
+    wanted = [arguments.part] if arguments.part else ["Tuned on", "Held out"]
     with ExitStack() as stack:
         if arguments.postgres:
             from tests.support.servers import Postgres
@@ -42,18 +46,19 @@ def main() -> None:
             methods["on PostgreSQL"] = with_chatkeep(stack.enter_context(Postgres()).url())
         for name, conversations in data.both(arguments.data).items():
             cut = data.TUNED_ON[name]
-            parts = [conversations[:cut]] + [conversations[cut:]] * (not arguments.tuning)
-            for label, method in methods.items():
+            parts = {"Tuned on": conversations[:cut], "Held out": conversations[cut:]}
+            for label, method in methods.items() if arguments.only in (name, None) else ():
                 times: list[float] = []
-                scores = [[score(method, talk, times) for talk in part] for part in parts]
-                found = [*map(percent, scores), percent(s for part in scores for s in part)]
-                milliseconds = f"{median(times) * 1000:.0f}"
-                rows.append((name, label, *(f"{share}%" for share in found), milliseconds))
-                if label == "chatkeep" and name == "LoCoMo" and not arguments.tuning:
-                    targets["LoCoMo: 92.5% of the held-out chats' evidence"] = found[1] >= 92.5
-                elif label == "chatkeep" and not arguments.tuning:
-                    targets["BEAM: 65% of all five chats' evidence"] = found[2] >= 65
-    table(("", "", "Tuned on", *["Held out"] * (not arguments.tuning), "All", "ms a query"), rows)
+                scores = {p: [score(method, talk, times) for talk in parts[p]] for p in wanted}
+                found = {part: percent(some) for part, some in scores.items()}
+                found["All"] = percent(one for some in scores.values() for one in some)
+                shares = (f"{share}%" for share in found.values())
+                rows.append((name, label, *shares, f"{median(times) * 1000:.0f}"))
+                print(*rows[-1], flush=True)
+                if label == "chatkeep" and not arguments.part:
+                    part, least = TARGETS[name]
+                    targets[f"{name}, {part.lower()}: {least}%"] = found[part] >= least
+    table(("", "", *wanted, "All", "ms a query"), rows)
     conclude(targets)
 
 

@@ -27,6 +27,7 @@ _SENTENCE = re.compile(r"(?:[^.!?。！？\n]|\.(?=\w))+[.!?。！？]?")
 _SET_OFF = re.compile(r'(?s)(?:: |:\n|：|\n\n|---).*|["“「][^"”」]{20,}')
 _LISTED = re.compile(r"[,，、;()（）]")
 _THE_USER = re.compile(r"(?i)(?:the |a )?(?:user|speaker|sender)(?!['’]s)|用户(?!的)")
+_SOMEONE_ELSE = re.compile(r"(?i)\W*(?:s?he\b|his|her|the author|.*['’]s)|用户的|[他她]")
 
 Item = dict[str, str]
 
@@ -48,19 +49,19 @@ class SmallReader(Reader):
             for value in _in_own_words(said, values)
             if key != FORGET
         ]
+        settled = {comparable(fact.value) for fact in known}
+        new = [item for item in stated if comparable(item["value"]) not in settled]
+        own = [item for item in new if self._is_own(said, item)]
+        # A new home that turns out to be a visit replaces nothing.
+        mistaken = {item["key"] for item in new} - {item["key"] for item in own}
         ended = [
             _item(said, fact.key, fact.value)
             for fact in self._in_question(said, known, stated)
-            if self._has_ended(said, fact, stated)
+            if not (fact.key == "home" and fact.key in mistaken)
+            and self._has_ended(said, fact, own)
         ]
-        settled = {comparable(fact.value) for fact in known}
-        added = [
-            item
-            for item in stated
-            if (value := comparable(item["value"])) not in settled
-            and not any(says(value, comparable(old["value"])) for old in ended)
-            and self._is_own(said, item)
-        ]
+        gone = [comparable(item["value"]) for item in ended]
+        added = [i for i in own if not any(says(comparable(i["value"]), old) for old in gone)]
         revokes = any(item["key"] == INSTRUCTION for item in ended)
         return {"add": [*added, *([] if revokes else self._rules(said))], "end": ended}
 
@@ -92,8 +93,14 @@ class SmallReader(Reader):
 
     def _is_own(self, said: Said, item: Item) -> bool:
         claim = self._claim(item["key"], item["value"])
-        return self._says_yes(said, prompts.IS_TRUE, claim) and bool(
-            _THE_USER.match(self._answer(said, prompts.WHO.format(claim), r"[^\n]{1,13}"))
+        if not self._says_yes(said, prompts.IS_TRUE, claim):
+            return False
+        who = self._answer(said, prompts.WHO.format(claim), r"[^\n]{1,13}")
+        # An answer such as "A welder" names nobody else.
+        others = set(terms(said.text)) - set(terms(f"{claim} user"))
+        is_the_user = _THE_USER.match(who)
+        return bool(
+            is_the_user or not (_SOMEONE_ELSE.match(who) or others.intersection(terms(who)))
         )
 
     def _rules(self, said: Said) -> list[Item]:

@@ -84,5 +84,5 @@ SETS_A_RULE = YesOrNo(
 )
 IS_LASTING = YesOrNo('Is "{}" an instruction to the assistant?', -3)
 ASKS_TO_FORGET = YesOrNo("Does the user ask the assistant to forget something?", -4)
-IS_TRUE_AS_WELL = IS_STILL_TRUE._replace(lean=3)  # Beside a further value of the same key.
+IS_TRUE_AS_WELL = IS_STILL_TRUE._replace(lean=6)  # Beside a further value of the same key.
 IS_TO_BE_FORGOTTEN = YesOrNo(f"{_EARLIER} Is that what they want forgotten?")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
+from chatkeep.models.tokens import MESSAGE_TOKENS
 from chatkeep.request.assembly import assemble
 from chatkeep.request.attachments import Attacher, Recalled, missing
 from chatkeep.request.cuts import Cutter
@@ -68,9 +69,11 @@ def build(materials: Materials, shares: Shares) -> Request:
 
 def _attempt(materials: Materials, shares: Shares, slack: int) -> tuple[Request, int]:
     presenter, frame, counter = materials.presenter, materials.frame, materials.presenter.counter
-    opening, latest = _instructions(materials, shares.total // 2)
-    prompt = counter.messages([*frame.before, *opening, *latest]) + (frame.chain_tokens or 0)
+    prompt = counter.messages(frame.before) + (frame.chain_tokens or 0)
     tools = counter.text(frame.tools)
+    left = shares.total - prompt - tools - materials.current.said.tokens - MESSAGE_TOKENS
+    opening, latest = _instructions(materials, min(shares.total // 2, left - slack))
+    prompt += counter.messages([*opening, *latest])
     history = History(
         materials.past,
         materials.current,

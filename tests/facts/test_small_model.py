@@ -38,6 +38,8 @@ def test_a_note_must_be_in_the_users_words_and_pass_both_questions(hear):
     assert values(hear(text, notes, "infer")) == ["cats", "dust", "beagle called Biscuit"]
     hear(text, "job: judge")
     assert "job" not in known(hear(text, "job: judge", "infer", who="The user's friend"))
+    assert "job" not in known(hear(text, "job: judge", "infer", who="Bram"))
+    assert "job" in known(hear("I am a judge", "job: judge", "infer", who="A judge"))
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_a_fact_and_a_quotation_have_the_day_they_were_said_there(make, model):
     graph.summarize("old")
     graph.invoke("When is the surgery?", thread_id="new", user_id="u")
     assert "- surgery: tomorrow (2025-03-02)" in flat(model.last)
-    assert "[2025-03-02, other conversation 1]\nuser: my surgery is tomorrow" in flat(model.last)
+    assert "[2025-03-02 Sunday, other chat 1]\nuser: my surgery is tomorrow" in flat(model.last)
 
 
 def test_a_gap_is_shown_and_neither_is_stored_nor_moves_the_prefix(graph, model):
