@@ -9,7 +9,11 @@ from benchmarks.common import conclude, table
 from benchmarks.evidence import last_messages, percent, plain_bm25, score, with_chatkeep
 from benchmarks.static_vectors import StaticVectors
 
-TARGETS = {"LoCoMo": ("Held out", 92.5), "BEAM": ("All", 65)}
+TARGETS = {
+    ("LoCoMo", "chatkeep"): ("Held out", 92.5),
+    ("LoCoMo", "with embeddings"): ("Held out", 92),
+    ("BEAM", "chatkeep"): ("All", 65),
+}
 
 
 def main() -> None:
@@ -55,9 +59,9 @@ def main() -> None:
                 shares = (f"{share}%" for share in found.values())
                 rows.append((name, label, *shares, f"{median(times) * 1000:.0f}"))
                 print(*rows[-1], flush=True)
-                if label == "chatkeep" and not arguments.part:
-                    part, least = TARGETS[name]
-                    targets[f"{name}, {part.lower()}: {least}%"] = found[part] >= least
+                if (name, label) in TARGETS and not arguments.part:
+                    part, least = TARGETS[name, label]
+                    targets[f"{name}, {label}, {part.lower()}: {least}%"] = found[part] >= least
     table(("", "", *wanted, "All", "ms a query"), rows)
     conclude(targets)
 
