@@ -1,4 +1,4 @@
-"""Which facts a real model learns from short conversations. On two cores a set takes 15 minutes."""
+"""Which facts a real model learns from short chats. On two cores a set takes 15 to 30 minutes."""
 
 import argparse
 import json

@@ -97,7 +97,8 @@ def open_to(db: Database, scope: int, source: Stored) -> list[Row]:
     rows = table.select(
         db, scope, "f.ended_by <= 0 AND f.speaker IN (?, '')", speaker_of(source) or ""
     )
-    return [row for row in rows if not follows(row.address, row.fact.created_at, source)]
+    # Unlike its message's time, a fact's rank is never in the future.
+    return [row for row in rows if not follows(row.address, table.as_time(row.rank), source)]
 
 
 def end_as_said(db: Database, thread: Thread, change: Change) -> None:

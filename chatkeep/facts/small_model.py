@@ -52,13 +52,17 @@ class SmallReader(Reader):
         settled = {comparable(fact.value) for fact in known}
         new = [item for item in stated if comparable(item["value"]) not in settled]
         own = [item for item in new if self._is_own(said, item)]
-        # A new home that turns out to be a visit replaces nothing.
-        mistaken = {item["key"] for item in new} - {item["key"] for item in own}
+        # It takes an aunt's job, a visit or a text to translate for news of the user's own.
+        values = {item["value"] for item in own}
+        doubtful = {
+            key
+            for key, listed in notes
+            if comparable(listed) not in settled and values.isdisjoint(_in_own_words(said, listed))
+        }
         ended = [
             _item(said, fact.key, fact.value)
             for fact in self._in_question(said, known, stated)
-            if not (fact.key == "home" and fact.key in mistaken)
-            and self._has_ended(said, fact, own)
+            if fact.key not in doubtful and self._has_ended(said, fact, own)
         ]
         gone = [comparable(item["value"]) for item in ended]
         added = [i for i in own if not any(says(comparable(i["value"]), old) for old in gone)]
@@ -121,14 +125,14 @@ class SmallReader(Reader):
         ]
         return [{"words": value, "quote": _sentence(said, words)} for value in meant or [words]]
 
-    def _has_ended(self, said: Said, fact: Fact, stated: list[Item]) -> bool:
+    def _has_ended(self, said: Said, fact: Fact, own: list[Item]) -> bool:
         """A second pet is a change too, but it leaves the first."""
-        claim = self._claim(fact.key, fact.value)
-        others = (i for i in stated if comparable(i["value"]) != comparable(fact.value))
-        is_joined = not holds_one(fact.key) and any(item["key"] == fact.key for item in others)
-        stays = prompts.IS_TRUE_AS_WELL if is_joined else prompts.IS_STILL_TRUE
-        has_changed = self._says_yes(said, prompts.HAS_CHANGED, claim)
-        return has_changed and not self._says_yes(said, stays, claim)
+        claim, said = self._claim(fact.key, fact.value), said._replace(text=_own_text(said))
+        changed, stays = prompts.HAS_CHANGED, prompts.IS_STILL_TRUE
+        if any(item["key"] == fact.key for item in own):
+            changed = prompts.IS_REPLACED if holds_one(fact.key) else changed
+            stays = stays if holds_one(fact.key) else prompts.IS_TRUE_AS_WELL
+        return self._says_yes(said, changed, claim) and not self._says_yes(said, stays, claim)
 
     def _claim(self, key: str, value: str) -> str:
         usual = None if self.keys and key != INSTRUCTION else prompts.CLAIMS.get(key)

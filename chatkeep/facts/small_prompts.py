@@ -77,8 +77,10 @@ class YesOrNo(NamedTuple):
 
 IS_TRUE = YesOrNo("Can we infer that the user now {}?", -2)
 _EARLIER = "Earlier we learned that the user {}."
-HAS_CHANGED = YesOrNo(f"{_EARLIER} Does this message say that this has changed?", 2)
-IS_STILL_TRUE = YesOrNo(f"{_EARLIER} Could that still be true?")
+# A true fact that is ended is worse than one that is kept too long, so these lean towards keeping.
+HAS_CHANGED = YesOrNo(f"{_EARLIER} Does this message say that this has changed?", -1.5)
+IS_REPLACED = HAS_CHANGED._replace(lean=2)  # Beside a new value of a key that holds one.
+IS_STILL_TRUE = YesOrNo(f"{_EARLIER} Could that still be true?", 1)
 SETS_A_RULE = YesOrNo(
     "Does the user set a rule that the assistant should follow in all future replies?", 1
 )

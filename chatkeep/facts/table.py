@@ -78,16 +78,16 @@ def select(db: Database, scope: int, condition: str, *parameters: Any) -> list[R
         *(scope, *parameters),
     ):
         *_, rank, ended_by, _, _, expires = head
-        until = None if expires is None else _as_time(expires)
+        until = None if expires is None else as_time(expires)
         if ended_by <= 0:
             ended_at = until if until and expires <= present else None
-        origin = said_at or _as_time(rank), thread_id, given_id(uid) or uid
+        origin = said_at or as_time(rank), thread_id, given_id(uid) or uid
         fact = Fact(key, value, quote, *origin, (), speaker or None, ended_at, until)
         found.append(Row._make((*head, fact)))
     return found
 
 
-def _as_time(seconds: float) -> str:
+def as_time(seconds: float) -> str:
     return datetime.fromtimestamp(min(max(seconds, 0), _LAST_TIME), UTC).isoformat()
 
 

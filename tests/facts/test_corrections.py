@@ -214,3 +214,10 @@ def test_a_note_does_not_give_away_what_is_hidden(graph, tell):
     request = asked(graph, "Do I live in Lisbon?")
     assert "no longer Lisbon" in request
     assert "Berlin" not in request
+
+
+def test_a_fact_whose_message_is_dated_in_the_future_can_still_be_ended(graph, model, tell):
+    model.extract = facts_of(WARFARIN)
+    say(graph, dated("I take warfarin", -2))
+    tell("I came off it", end=[WARFARIN], thread_id="later")
+    assert values(graph) == []

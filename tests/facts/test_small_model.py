@@ -58,6 +58,9 @@ def test_a_fact_ends_only_if_it_has_changed_and_cannot_still_hold(hear):
     hear("I have a cat", "pet: cat", "infer")
     graph = hear("Now a parrot too", "pet: parrot", "infer", "changed", "still")
     assert values(graph) == ["cat", "parrot"]
+    hear("My aunt has a pony", "pet: pony", "infer", "changed", who="The user's aunt")
+    hear("Please translate: I have a newt", "pet: newt", "infer", "changed")
+    assert values(graph) == ["cat", "parrot"]
     hear("I gave the cat away", "pet: the cat", "infer", "cat. Does this")
     assert values(graph) == ["parrot"]
 
