@@ -2,10 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from heapq import nlargest
 
-from chatkeep.models.estimate import measure
 from chatkeep.search.excerpt import Excerpt
 from chatkeep.search.index import Place
 from chatkeep.search.lookup import Matches
@@ -21,7 +20,10 @@ _LEADERS, _WHOLE_CHARACTERS = 6, 2400
 
 
 def best_sentences(
-    found: Mapping[Place, Excerpt], query: Query, matches: Mapping[str, Matches]
+    found: Mapping[Place, Excerpt],
+    query: Query,
+    matches: Mapping[str, Matches],
+    tokens: Callable[[str], int],
 ) -> Iterator[Excerpt]:
     """Those with most of the query in one sentence. After a few, only that sentence is quoted."""
     own = (term for term, weight in query.terms.items() if weight == 1 and term in matches)
@@ -41,7 +43,7 @@ def best_sentences(
 
     possible = nlargest(_PASSAGES_READ, (p for p in found if anywhere(p) > least), anywhere)
     read = [(*best_in(found[place]), found[place]) for place in possible]
-    room: float = _SENTENCE_TOKENS
+    room = _SENTENCE_TOKENS
     for number, (matched, start, end, excerpt) in enumerate(sorted(read, key=lambda r: -r[0])):
         if matched <= least or room < 0:
             return
@@ -49,7 +51,7 @@ def best_sentences(
             yield excerpt
         elif excerpt.source.role != "user" and len(excerpt.text) < len(excerpt.source.text):
             yield (sentence := excerpt._replace(start=start, end=end))
-            room -= sum(measure(sentence.text))
+            room -= tokens(sentence.text)
 
 
 def with_whole_messages(ranked: list[Excerpt]) -> Iterator[Excerpt]:

@@ -52,6 +52,7 @@ class Ranker:
     branch: Branch
     query: Query
     matches: Mapping[str, Matches]
+    tokens: Callable[[str], int]  # Counts those of a text.
     meaning: Mapping[Place, float] = field(default_factory=dict)
     shown: range = range(0)  # The addresses that the request has anyway.
     allowed: Callable[[list[Stored]], list[Stored]] = list
@@ -76,7 +77,7 @@ class Ranker:
         excerpts = list(with_whole_messages([found.excerpt for found in ranked]))
         # Runs of partial matches, each lifting the next, must not bury those that match best.
         by_place = {found.place: found.excerpt for _, found in scored}
-        excerpts[1:1] = best_sentences(by_place, self.query, self.matches)
+        excerpts[1:1] = best_sentences(by_place, self.query, self.matches, self.tokens)
         best = next((found.excerpt for _, found in scored if found.features.words == 1), None)
         if best and self.query.terms.keys() <= set(index_terms(best.text)):
             excerpts.insert(0, best)

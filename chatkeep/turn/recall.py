@@ -163,7 +163,8 @@ def ranker(
     meaning: Mapping[Place, float],
 ) -> Ranker:
     allowed, day_of = base.settings.visible_rows, base.presenter.clock.day
-    return Ranker(base.db, base.branch, query, matches, meaning, shown, allowed, day_of)
+    tokens = base.presenter.counter.text
+    return Ranker(base.db, base.branch, query, matches, tokens, meaning, shown, allowed, day_of)
 
 
 def _last_thread(base: Base) -> list[Stored]:
